@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::load::under_load;
 use crate::rollout::FLOOR;
-use crate::support::{Signal, Testbed, eventually};
+use support::{Signal, Testbed, eventually};
 
 struct Cluster {
     haproxy: Child,

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
-use crate::support::{Client, ms};
+use support::{Client, ms};
 
 #[derive(Debug, Default)]
 pub struct Tally {

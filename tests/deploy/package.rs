@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::support::{Client, Process, Signal, Testbed, eventually};
+use support::{Client, Process, Signal, Testbed, eventually};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::load::{Tally, under_load};
-use crate::support::{Signal, Testbed, ms};
+use support::{Signal, Testbed, ms};
 
 /// A floor of 1 s, and the defaults otherwise: an empty value is an unset one.
 pub const FLOOR: &[(&str, &str)] = &[("DRAIN_MIN", "1s"), ("DRAIN_QUIET", ""), ("DRAIN_IDLE", "")];

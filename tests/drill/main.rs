@@ -3,8 +3,6 @@
 mod diagnoses;
 mod live;
 mod processes;
-#[path = "../support/mod.rs"]
-mod support;
 mod testbed;
 mod usage;
 

@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::Testbed;
 use crate::{Ended, QUICK, command, drill};
+use support::Testbed;
 
 const SHORT_DRAIN: [(&str, &str); 1] = [("LAMEDUCK_DRAIN_MIN", "1s")];
 const NO_DRAIN: [(&str, &str); 2] = [("LAMEDUCK_DRAIN_MIN", "0"), ("LAMEDUCK_DRAIN_MAX", "0")];

@@ -10,7 +10,7 @@ use lameduck::fleet::{Balancer, BalancerBuilder, Beat, Instance, Registry, Sourc
 use crate::common::{Provider, call};
 use crate::standins::port::Port;
 use crate::standins::stub::{Answer, Stub};
-use crate::support::{Signal, Testbed, config, eventually};
+use support::{Signal, Testbed, config, eventually};
 
 /// Lists what it is told to, and fails when that is `None`.
 #[derive(Default)]

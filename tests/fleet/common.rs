@@ -7,7 +7,7 @@ use lameduck::fleet::Balancer;
 use lameduck::{Config, Lifecycle, Report, Response, Router, Server};
 
 use crate::standins::port::Port;
-use crate::support::{Client, Reply, Testbed, config, get};
+use support::{Client, Reply, Testbed, config, get};
 
 pub fn local(port: u16) -> SocketAddr {
     ([127, 0, 0, 1], port).into()

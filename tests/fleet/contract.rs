@@ -11,7 +11,7 @@ use crate::programs::Program;
 use crate::standins::eureka::Eureka;
 use crate::standins::nacos::{Api, Nacos};
 use crate::standins::port::Port;
-use crate::support::{Signal, get, ms};
+use support::{Signal, get, ms};
 
 /// A name that no other test uses, since a real server is shared.
 fn service() -> String {

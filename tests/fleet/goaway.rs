@@ -8,7 +8,7 @@ use lameduck::{Lifecycle, Router, Server};
 use crate::common::{Provider, call, local, request};
 use crate::standins::port::Port;
 use crate::standins::stub::{Answer, Stub};
-use crate::support::config;
+use support::config;
 
 fn ask(provider: &Provider, consumer: SocketAddr, more: &[(&str, &str)]) {
     let port = consumer.port().to_string();

@@ -1,8 +1,5 @@
 //! Leaving a fleet: registries, GoAway, the channel and the balancer.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod balancer;
 mod common;
 mod contract;

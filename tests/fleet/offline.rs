@@ -9,7 +9,7 @@ use crate::standins::eureka::Eureka;
 use crate::standins::nacos::{Api, Nacos};
 use crate::standins::port::Port;
 use crate::standins::stub::{Answer, Stub};
-use crate::support::{Signal, Testbed, get};
+use support::{Signal, Testbed, get};
 
 #[test]
 fn offline_three_times_and_then_sigterm_leave_once_and_wait_once() {

@@ -8,7 +8,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::standins::port::Port;
-use crate::support::eventually;
+use support::eventually;
 
 pub const SECRET: &str = "b6e1c1a2-5d0e-4c57-9a53-0c3f4e7d8a91";
 

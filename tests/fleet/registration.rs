@@ -14,7 +14,7 @@ use crate::standins::eureka::Eureka;
 use crate::standins::nacos::{Api, Nacos};
 use crate::standins::port::Port;
 use crate::standins::stub::{Answer, Stub};
-use crate::support::{Process, Signal, Testbed, config, get};
+use support::{Process, Signal, Testbed, config, get};
 
 fn joining(url: impl Into<String>) -> Config {
     config().registry(url).service("orders")

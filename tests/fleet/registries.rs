@@ -13,7 +13,7 @@ use crate::programs::{Program, SECRET};
 use crate::standins::eureka::Eureka;
 use crate::standins::nacos::{Api, Nacos};
 use crate::standins::stub::{Answer, Stub};
-use crate::support::{config, eventually};
+use support::{config, eventually};
 
 fn orders(port: u16) -> Instance {
     Instance::new("orders", local(port))

@@ -14,7 +14,7 @@ const IDLE: Duration = Duration::from_millis(700);
 /// With a registry that never catches up.
 fn scenario(mechanisms: Mechanisms, env: &[(&str, &str)]) -> Scenario {
     Scenario {
-        program: crate::support::Testbed::path().into(),
+        program: support::Testbed::path().into(),
         env: env.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
         providers: 12,
         leaving: 10,

@@ -6,8 +6,8 @@ use std::thread;
 
 use lameduck::{Config, Lifecycle, Response, Router, Server, State};
 
-use crate::support::{App, Client, PATIENCE, await_refusal, config, eventually, get};
 use crate::{says, serve};
+use support::{App, Client, PATIENCE, await_refusal, config, eventually, get};
 
 fn hello() -> Router {
     Router::new().get("/", says("hello"))
@@ -137,8 +137,7 @@ fn dropping_a_server_finishes_its_requests_and_leaves_the_lifecycle_to_the_other
 #[test]
 fn dropping_a_server_with_a_stuck_handler_returns_and_makes_the_report_unclean() {
     let (routes, handler) = paced();
-    let App { life, server, addr, .. } =
-        App::start(config().grace(crate::support::ms(500)), routes);
+    let App { life, server, addr, .. } = App::start(config().grace(support::ms(500)), routes);
     let mut client = Client::connect(addr);
     client.send_get("/").unwrap();
     handler.wait();
@@ -186,7 +185,7 @@ fn a_server_is_not_ready_before_it_has_routes_or_once_it_is_dropped() {
 
 #[test]
 fn a_dropped_server_waits_for_the_grace_of_its_lifecycle() {
-    let life = Lifecycle::new(&config().grace(crate::support::ms(200)));
+    let life = Lifecycle::new(&config().grace(support::ms(200)));
     let server = Server::bind(&config().grace(PATIENCE * 100), &life).unwrap();
     let (routes, handler) = paced();
     server.serve(routes).unwrap();

@@ -7,7 +7,7 @@ use lameduck::http::StatusCode;
 use lameduck::{Error, Response, Router};
 
 use crate::serve;
-use crate::support::{App, Client, PATIENCE, config, eventually, get};
+use support::{App, Client, PATIENCE, config, eventually, get};
 
 #[test]
 fn a_running_handler_sees_the_deadline_of_a_drain_that_begins_later() {

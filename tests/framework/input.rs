@@ -1,7 +1,7 @@
 use lameduck::{Response, Router};
 
-use crate::support::{App, get};
 use crate::{assert_refused, send, serve};
+use support::{App, get};
 
 const FORM: &str = "Content-Type: application/x-www-form-urlencoded";
 

@@ -1,8 +1,8 @@
 use lameduck::{Response, Router};
 use serde::{Deserialize, Serialize};
 
-use crate::support::{App, Reply};
 use crate::{assert_refused, send, serve};
+use support::{App, Reply};
 
 const CART: &str = r#"{"owner":"é","lines":[{"quantity":2}]}"#;
 

@@ -2,8 +2,8 @@ use std::sync::Mutex;
 
 use lameduck::{Router, access_log};
 
-use crate::support::{App, get};
 use crate::{alone, says, send, serve};
+use support::{App, get};
 
 struct Recorder(Mutex<Vec<String>>);
 

@@ -1,8 +1,5 @@
 //! What an app can count on: routes, input, streams, embedding, and the tools to test it.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod embedding;
 mod handlers;
 mod input;

@@ -3,8 +3,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use lameduck::http::{Method, StatusCode};
 use lameduck::{Error, Lifecycle, Next, Probe, Request, Response, Result, Router, Server, State};
 
-use crate::support::{App, Client, config, get};
 use crate::{says, send, serve};
+use support::{App, Client, config, get};
 
 /// Middleware that adds its name to a header on the way out.
 fn mark(name: &'static str) -> impl Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync {

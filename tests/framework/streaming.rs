@@ -5,8 +5,8 @@ use std::sync::mpsc::{self, Receiver};
 use lameduck::http::{Method, StatusCode};
 use lameduck::{Config, Error, EventSender, Request, Response, Result, Router};
 
-use crate::support::{App, Client, PATIENCE, config, eventually, get};
 use crate::{says, send, serve};
+use support::{App, Client, PATIENCE, config, eventually, get};
 
 const LIMIT: usize = 1 << 20;
 

@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use lameduck::{Response, Router, State};
 
-use crate::support::{App, Client, Signal, Testbed, config, eventually, get, ms};
 use crate::turnstile::Turnstile;
+use support::{App, Client, Signal, Testbed, config, eventually, get, ms};
 
 /// Longer than any test waits, and short enough for the grace that goes with it.
 const LONG_IDLE: &[(&str, &str)] = &[("DRAIN_IDLE", "100s"), ("GRACE", "600s")];

@@ -5,8 +5,8 @@ use std::sync::{Arc, mpsc};
 
 use lameduck::{Lifecycle, Response, Router, Server, State};
 
-use crate::support::{App, Client, PATIENCE, await_refusal, config, eventually, get, ms};
 use crate::turnstile::Turnstile;
+use support::{App, Client, PATIENCE, await_refusal, config, eventually, get, ms};
 
 #[test]
 fn a_slow_handler_is_done_with_a_pool_before_the_hook_closes_it() {

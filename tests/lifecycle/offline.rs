@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use lameduck::{Lifecycle, Router, Server};
 use socket2::{Domain, Socket, Type};
 
-use crate::support::{Client, Reply, Signal, Testbed, config, get};
+use support::{Client, Reply, Signal, Testbed, config, get};
 
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has 127.0.0.6"))]
 fn call(from: [u8; 4], server: &Testbed, method: &str, field: &str) -> Reply {

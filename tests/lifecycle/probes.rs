@@ -2,8 +2,8 @@
 
 use lameduck::{Lifecycle, Router, Server};
 
-use crate::support::{App, Client, PATIENCE, await_refusal, config, eventually, get, ms};
 use crate::turnstile::Turnstile;
+use support::{App, Client, PATIENCE, await_refusal, config, eventually, get, ms};
 
 #[test]
 fn probes_and_routes_follow_the_state_on_both_listeners() {

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::thread;
 use std::time::Instant;
 
-use crate::support::{Client, Process, Signal, Testbed, get, ms};
+use support::{Client, Process, Signal, Testbed, get, ms};
 
 /// A request that the server has certainly begun, and that lacks the second half of its body.
 fn half_a_request(server: &Testbed) -> Client {
@@ -53,7 +53,7 @@ fn it_serves_for_as_long_as_requests_come_and_exits_soon_after() {
 fn probes_are_not_traffic() {
     let mut server = Testbed::start(&[("DRAIN_QUIET", "300ms"), ("GRACE", "600s")]);
     server.signal(Signal::TERM);
-    crate::support::eventually("the listener closes", || {
+    support::eventually("the listener closes", || {
         Client::try_connect(server.addr).and_then(|mut client| client.get("/readyz")).is_err()
     });
     assert!(server.wait().success());

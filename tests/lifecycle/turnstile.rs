@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use lameduck::{Response, Router};
 
-use crate::support::PATIENCE;
+use support::PATIENCE;
 
 #[derive(Clone, Default)]
 pub struct Turnstile(Arc<(Mutex<Count>, Condvar)>);

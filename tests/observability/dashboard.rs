@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::program::{api, await_ready};
 use crate::standins::port::Port;
-use crate::support::{App, Client, Process, config, eventually, get};
+use support::{App, Client, Process, config, eventually, get};
 
 struct Prometheus {
     _process: Process,

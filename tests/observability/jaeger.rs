@@ -18,7 +18,7 @@ use crate::program::{api, await_ready};
 use crate::recorder;
 use crate::standins::eureka::Eureka;
 use crate::standins::port::Port;
-use crate::support::{Client, Process, Signal, Testbed, eventually, ms};
+use support::{Client, Process, Signal, Testbed, eventually, ms};
 
 const ENDPOINT: &str = "OTEL_EXPORTER_ZIPKIN_ENDPOINT";
 

@@ -1,8 +1,5 @@
 //! `/metrics`, the dashboard and the spans of a drain.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod dashboard;
 mod jaeger;
 mod metrics;

@@ -9,7 +9,7 @@ use std::thread;
 use crossbeam_channel::{Sender, unbounded};
 use lameduck::{Lifecycle, Request, Response, Result, Router, Server};
 
-use crate::support::{App, Client, Testbed, config, eventually, get, ms};
+use support::{App, Client, Testbed, config, eventually, get, ms};
 
 /// Each series, spelled as on the page, with its value.
 pub fn scrape(admin: SocketAddr) -> BTreeMap<String, f64> {

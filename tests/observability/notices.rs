@@ -12,7 +12,7 @@ use lameduck::{Lifecycle, Response, Router, Server};
 use crate::metrics::scrape;
 use crate::recorder::{self, Closed, trace_with};
 use crate::spans::errors;
-use crate::support::{App, Client, config, eventually};
+use support::{App, Client, config, eventually};
 
 /// Sets these providers' spans apart from those of other tests.
 const ADVERTISED: &str = "127.0.0.2";

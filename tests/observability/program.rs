@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::support::{Client, eventually};
+use support::{Client, eventually};
 
 /// The `data` of a reply that must be 200.
 #[track_caller]
@@ -13,7 +13,7 @@ pub fn api(addr: SocketAddr, path: &str, query: &[(&str, &str)]) -> Value {
     let escape = |value| utf8_percent_encode(value, NON_ALPHANUMERIC);
     let query =
         Vec::from_iter(query.iter().map(|(name, value)| format!("{name}={}", escape(value))));
-    let reply = crate::support::get(addr, &format!("{path}?{}", query.join("&")));
+    let reply = support::get(addr, &format!("{path}?{}", query.join("&")));
     assert_eq!(reply.status, 200, "{query:?}: {}", reply.text());
     serde_json::from_slice::<Value>(&reply.body).unwrap()["data"].take()
 }

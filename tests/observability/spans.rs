@@ -4,7 +4,7 @@ use crossbeam_channel::unbounded;
 use lameduck::Router;
 
 use crate::recorder::{self, Closed, trace_with};
-use crate::support::{App, config, get, ms};
+use support::{App, config, get, ms};
 
 /// The path and the error of each span that has one.
 pub fn errors(trace: &[Closed]) -> Vec<String> {

@@ -5,12 +5,12 @@ use std::thread;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
-use crate::support::{Client, Signal, Testbed, eventually, get, ms};
-use crate::vitals::await_all_read;
 use crate::{
     MIB, NO_TIMEOUTS, assert_probes_pass, assert_service_resumes, assert_shed, crowd, post_head,
     take_turn,
 };
+use support::await_all_read;
+use support::{Client, Signal, Testbed, eventually, get, ms};
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
 

@@ -7,9 +7,9 @@ use std::{fmt, thread};
 use lameduck::http::Method;
 use lameduck::{Response, Router};
 
-use crate::support::{self, App, Client, Signal, Testbed, eventually, get};
-use crate::vitals::await_all_read;
 use crate::{MIB, assert_probes_pass, assert_service_resumes, crowd, post_head};
+use support::await_all_read;
+use support::{App, Client, Signal, Testbed, eventually, get};
 
 #[test]
 fn a_storm_of_resets_leaves_nothing_behind() {

@@ -2,15 +2,11 @@
 //! bounded, and service resumes by itself.
 #![cfg(target_os = "linux")]
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod exhaustion;
 mod faults;
 mod memory;
 mod queue;
 mod slow;
-mod vitals;
 
 use std::io::BufReader;
 use std::net::SocketAddr;

@@ -2,11 +2,11 @@
 
 use lameduck::{Response, Router};
 
-use crate::support::{self, App, Client, PATIENCE, Testbed, eventually, get};
-use crate::vitals::await_all_read;
 use crate::{
     MIB, NO_TIMEOUTS, assert_probes_pass, assert_shed, crowd, narrow, post_head, take_turn,
 };
+use support::await_all_read;
+use support::{App, Client, PATIENCE, Testbed, eventually, get};
 
 /// For the allocator, the threads, and each connection's own few KiB.
 const OVERHEAD: usize = 16 * MIB;

@@ -3,9 +3,9 @@
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use lameduck::{Config, Response, Router};
 
-use crate::support::{self, App, Client, PATIENCE, get};
-use crate::vitals::await_all_read;
 use crate::{assert_probes_pass, assert_service_resumes, assert_shed, crowd, take_turn};
+use support::await_all_read;
+use support::{App, Client, PATIENCE, get};
 
 /// A server with one worker, whose handlers at `/{name}` block until `release` is dropped.
 struct Jammed {

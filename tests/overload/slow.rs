@@ -8,9 +8,9 @@ use lameduck::http::Method;
 use lameduck::{Response, Router};
 use rustix::process::{Resource, getrlimit};
 
-use crate::support::{self, App, Client, PATIENCE, Testbed, eventually, get, ms};
-use crate::vitals::await_all_read;
 use crate::{MIB, NO_TIMEOUTS, assert_probes_pass, crowd, narrow, post_head, take_turn};
+use support::await_all_read;
+use support::{App, Client, PATIENCE, Testbed, eventually, get, ms};
 
 /// With one worker, serves while 10,000 clients have sent `bytes` and do no more. There are fewer
 /// only if the machine has no descriptors or socket memory for so many.

@@ -2,7 +2,7 @@
 
 use std::net::Shutdown;
 
-use crate::{CHUNKED, Mirror, SMUGGLED, support};
+use crate::{CHUNKED, Mirror, SMUGGLED};
 
 fn head(path: &str, length: usize) -> String {
     format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n\r\n")

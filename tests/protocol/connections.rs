@@ -5,8 +5,8 @@ use std::sync::{Mutex, mpsc};
 
 use lameduck::{Response, Router};
 
-use crate::support::{self, App, Client, ms};
 use crate::{CHUNKED, Mirror, SMUGGLED};
+use support::{App, Client, ms};
 
 /// §9.3 and §9.6, and RFC 9110 §5.6.1.2
 #[test]

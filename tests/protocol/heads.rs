@@ -1,7 +1,7 @@
 //! The request line and the fields.
 
 use crate::Mirror;
-use crate::support::{Client, Testbed};
+use support::{Client, Testbed};
 
 fn with_target(target: &str) -> String {
     format!("GET {target} HTTP/1.1\r\nHost: a\r\n\r\n")

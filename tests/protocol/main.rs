@@ -1,8 +1,5 @@
 //! HTTP/1.1 on the wire. A bare section number is one of RFC 9112.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod bodies;
 mod connections;
 mod framing;

@@ -7,7 +7,7 @@ use lameduck::http::{Method, StatusCode};
 use lameduck::{Error, Request, Response, Result, Router};
 
 use crate::SMUGGLED;
-use crate::support::{self, App, Client, get};
+use support::{App, Client, get};
 
 /// Answers with the status, the kind of body and the header that the query names.
 fn as_told(req: &mut Request) -> Result<Response> {

@@ -1,9 +1,5 @@
 //! Real processes of `files`, real signals and a real folder.
 
-#[allow(unexpected_cfgs)]
-#[path = "../../../tests/support/mod.rs"]
-mod support;
-
 use std::fs::{self, File};
 use std::io::Read;
 use std::net::{Shutdown, SocketAddr};

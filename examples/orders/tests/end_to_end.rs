@@ -1,9 +1,5 @@
 //! Real processes of `orders`, real signals and a real database file.
 
-#[allow(unexpected_cfgs)]
-#[path = "../../../tests/support/mod.rs"]
-mod support;
-
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;

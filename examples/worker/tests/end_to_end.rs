@@ -1,9 +1,5 @@
 //! Real processes of `worker`, against a Redis that each test starts for itself.
 
-#[allow(unexpected_cfgs)]
-#[path = "../../../tests/support/mod.rs"]
-mod support;
-
 use std::collections::BTreeMap;
 use std::net::TcpListener;
 use std::ops::Range;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::SocketAddr;
 
-use crate::support::{Process, eventually};
+use crate::{Process, eventually};
 
 impl Process {
     /// Its resident memory, in bytes.

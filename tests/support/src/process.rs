@@ -18,13 +18,17 @@ pub fn example(name: &str) -> PathBuf {
     let features = [
         ("cli", cfg!(feature = "cli")),
         ("fleet", cfg!(feature = "fleet")),
+        ("http2", cfg!(feature = "http2")),
         ("json", cfg!(feature = "json")),
         ("metrics", cfg!(feature = "metrics")),
+        ("tls", cfg!(feature = "tls")),
         ("tracing", cfg!(feature = "tracing")),
+        ("web", cfg!(feature = "web")),
+        ("websocket", cfg!(feature = "websocket")),
     ];
     let features: Vec<_> = features.iter().filter(|(_, on)| *on).map(|(name, _)| *name).collect();
     let built = Command::new(env!("CARGO"))
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
         .args(["build", "--quiet", "--example", name, "--features", &features.join(",")])
         .args(if cfg!(debug_assertions) { None } else { Some("--release") })
         .status();

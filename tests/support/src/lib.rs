@@ -1,10 +1,10 @@
 //! What the integration tests share: real processes, a server in this process, and a raw client.
 //!
 //! Servers take `LAMEDUCK_LOOPS` from the environment, so the suite can be run with any number.
-#![allow(dead_code, unused_imports, reason = "each test binary uses a part of this")]
 
 mod client;
 mod process;
+mod vitals;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::thread;
@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 pub use client::{Client, Reply, get};
 use lameduck::{Config, Lifecycle, Router, Server};
 pub use process::{Process, Signal, Testbed, example};
+pub use vitals::await_all_read;
 
 /// How long a test waits for something that should come at once. Only a failing test sees it end.
 pub const PATIENCE: Duration = Duration::from_secs(30);
