@@ -1,24 +1,27 @@
 //! `lameduck drill`: deploys any HTTP server under load, and counts the requests that it loses.
 //!
-//! A [`scenario`] starts and stops [`replica`]s while the [`load`] runs through a late [`router`].
-//! All that it leaves is a [`record`], from which come the [`diagnosis`], the [`summary`] and the
-//! [`report`].
+//! Each module imports only those above it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`cli`] | Reads the command line. |
+//! | [`record`] | Holds what happened in a scenario. |
+//! | [`client`] | Sends one request, and tells how it failed. |
+//! | [`load`] | Sends requests on schedule, through a simulated load balancer. |
+//! | [`replica`] | Starts, probes and stops one copy of the server. |
+//! | [`run`] | Runs the scenarios. |
+//! | [`analysis`] | Turns a record into diagnoses, warnings and a verdict. |
+//! | [`tune`], [`report`] | Implement `--tune` and `--report`. |
 
-mod chart;
+mod analysis;
+mod cli;
 mod client;
-mod diagnosis;
+mod error;
 mod load;
-mod options;
-mod output;
-mod ports;
-mod process;
 mod record;
 mod replica;
 mod report;
-mod router;
-mod scenario;
-mod stage;
-mod summary;
+mod run;
 mod tune;
 
 use std::fs::{self, File};
@@ -28,13 +31,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::options::{Cli, Options};
+use crate::analysis::{Summary, Verdict};
+use crate::cli::{Cli, Options};
+use crate::error::Result;
 use crate::report::Page;
-use crate::stage::Console;
-use crate::summary::{Summary, Verdict};
-
-/// An error here means that the drill could not run. It is a sentence for the user.
-type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
+use crate::run::Console;
 
 fn main() -> ExitCode {
     let Cli::Drill(options) = Cli::parse();
@@ -56,12 +57,12 @@ fn drill(options: &Options) -> Result<Verdict> {
 
     let console = Console::new()?;
     let (runs, tuning) = match options.url.as_ref().zip(options.during.as_deref()) {
-        Some((url, during)) => (vec![scenario::live(url, during, options, &console)?], None),
+        Some((url, during)) => (vec![run::live(url, during, options, &console)?], None),
         None if options.tune => {
             let (runs, tuning) = tune::search(options, &console)?;
             (runs, Some(tuning))
         }
-        None => (scenario::run_all(options, &console)?, None),
+        None => (run::run_all(options, &console)?, None),
     };
     drop(console);
 

@@ -1,4 +1,4 @@
-//! What a scenario leaves behind: every request, and the life of every replica.
+//! The record of a scenario: every request, and every event of every replica.
 
 use std::fmt;
 use std::process::ExitStatus;
@@ -24,14 +24,15 @@ pub struct Run {
 pub struct Sample {
     pub sent: Instant,
     pub ended: Instant,
-    /// An index into [`Run::timelines`]; none if the router had nowhere to send it.
+    /// An index into [`Run::timelines`]; none if the load balancer had nowhere to send it.
     pub replica: Option<usize>,
     pub connection: Connection,
-    pub outcome: Result<Afterwards, Fault>,
+    pub outcome: Result<Persistence, Fault>,
 }
 
 impl Sample {
-    /// When it went wrong. The end of a request that timed out only tells of `--timeout`.
+    /// When the request failed. For a timeout this is when it was sent, since its end depends only
+    /// on `--timeout`.
     pub fn failed_at(&self) -> Instant {
         match self.outcome {
             Err(Fault::Timeout) => self.sent,
@@ -46,9 +47,9 @@ pub enum Connection {
     Reused,
 }
 
-/// What a good response said of its connection.
+/// Whether a connection stays open after a response.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Afterwards {
+pub enum Persistence {
     KeepAlive,
     Close,
 }
@@ -60,7 +61,7 @@ pub enum Fault {
     Unreachable,
     /// The server's kernel threw the request away unread.
     Reset,
-    /// The server read the request, and closed the connection without a word.
+    /// The server read the request, and closed the connection without an answer.
     Unanswered,
     Truncated,
     Malformed,
@@ -88,9 +89,9 @@ pub enum Event {
     /// The replica opened `LAMEDUCK_ADMIN_ADDR`, so it reads `LAMEDUCK_*` settings.
     AdminOpened,
     Ready,
-    /// The platform decided to stop the replica. The grace and the router's lag start here.
+    /// The platform decided to stop the replica. The grace and the load balancer's lag start here.
     Removed,
-    /// The router caught up.
+    /// The load balancer caught up.
     Unrouted,
     PreStop,
     PreStopFailed(ExitStatus),
@@ -148,7 +149,7 @@ impl Run {
 }
 
 /// A duration as the drill writes it: `4 ms`, `1.25 s`.
-pub fn brief(duration: Duration) -> String {
+pub fn format_duration(duration: Duration) -> String {
     match duration.as_millis() {
         millis @ ..1000 => format!("{millis} ms"),
         _ => format!("{:.2} s", duration.as_secs_f64()),

@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::Result;
-use crate::options::{Options, Scenario};
-use crate::record::{Event, Run, brief};
-use crate::scenario;
-use crate::stage::Console;
-use crate::summary::{Summary, Verdict};
+use crate::analysis::{Summary, Verdict};
+use crate::cli::{Options, Scenario};
+use crate::error::Result;
+use crate::record::{Event, Run, format_duration};
+use crate::run::{self, Console};
 
 /// Delays are multiples of this.
 const STEP: Duration = Duration::from_millis(100);
 
 /// The setting that holds the delay.
 #[derive(Debug, Clone, Copy)]
-enum Knob {
+enum DelaySetting {
     DrainMin,
     PreStopSleep,
 }
@@ -31,7 +30,7 @@ struct Trial {
 
 #[derive(Debug)]
 pub struct Tuning {
-    knob: Knob,
+    delay_setting: DelaySetting,
     lag: Duration,
     grace: Duration,
     trials: Vec<Trial>,
@@ -47,7 +46,7 @@ pub fn search(options: &Options, console: &Console) -> Result<(Vec<Run>, Tuning)
         );
     }
     let mut tuning = Tuning {
-        knob: Knob::DrainMin,
+        delay_setting: DelaySetting::DrainMin,
         lag: options.lag,
         grace: options.grace,
         trials: Vec::new(),
@@ -57,10 +56,10 @@ pub fn search(options: &Options, console: &Console) -> Result<(Vec<Run>, Tuning)
     let mut best = Vec::new();
     while let Some(steps) = range.next_trial() {
         let delay = STEP * steps;
-        console.bar.set_prefix(format!("delay {}, ", brief(delay)));
-        let runs = scenario::run_all(&tuning.knob.set(options, delay), console)?;
-        // The first trial has no delay, so it is the same whichever knob the server has.
-        tuning.knob = Knob::of(&runs);
+        console.bar.set_prefix(format!("delay {}, ", format_duration(delay)));
+        let runs = run::run_all(&tuning.delay_setting.set(options, delay), console)?;
+        // The first trial has no delay, so it is the same whichever setting the server has.
+        tuning.delay_setting = DelaySetting::of(&runs);
 
         let summary = Summary::new(&runs);
         let (sent, failed) = (summary.sent(), summary.failed());
@@ -114,7 +113,7 @@ impl Range {
     }
 }
 
-impl Knob {
+impl DelaySetting {
     fn of(runs: &[Run]) -> Self {
         let mut timelines = runs.iter().flat_map(|run| &run.timelines);
         match timelines.all(|timeline| timeline.when(Event::AdminOpened).is_some()) {
@@ -149,12 +148,12 @@ impl Tuning {
         // Kubernetes counts in whole seconds.
         let seconds = |duration: Duration| duration.as_secs_f64().ceil();
         let grace = seconds(self.grace);
-        let mut settings = match self.knob {
-            Knob::DrainMin => {
+        let mut settings = match self.delay_setting {
+            DelaySetting::DrainMin => {
                 variables(delay, self.grace).map(|(name, value)| format!("{name}={value}")).into()
             }
-            Knob::PreStopSleep if delay.is_zero() => Vec::new(),
-            Knob::PreStopSleep => {
+            DelaySetting::PreStopSleep if delay.is_zero() => Vec::new(),
+            DelaySetting::PreStopSleep => {
                 let sleep = format!("sleep: {{seconds: {}}}", seconds(delay));
                 vec![format!("lifecycle: {{preStop: {{{sleep}}}}}")]
             }
@@ -182,18 +181,18 @@ impl Tuning {
 impl fmt::Display for Tuning {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for trial in &self.trials {
-            let (delay, sent, failed) = (brief(trial.delay), trial.sent, trial.failed);
+            let (delay, sent, failed) = (format_duration(trial.delay), trial.sent, trial.failed);
             writeln!(f, "delay {delay:>8} {sent:>7} sent {failed:>6} failed")?;
         }
         let Some(delay) = self.delay else {
             return writeln!(f, "\nNo delay is enough: fix what the diagnosis names.");
         };
-        let (shortest, lag) = (brief(delay), brief(self.lag));
+        let (shortest, lag) = (format_duration(delay), format_duration(self.lag));
         writeln!(f, "\nThe shortest delay with no failure is {shortest}. Use:\n")?;
         for setting in self.settings() {
             writeln!(f, "    {setting}")?;
         }
-        if matches!(self.knob, Knob::DrainMin) && delay < self.lag {
+        if matches!(self.delay_setting, DelaySetting::DrainMin) && delay < self.lag {
             writeln!(
                 f,
                 "\nAt this rate the requests themselves keep a drain open for the {lag} of lag.\n\

@@ -16,7 +16,7 @@ const PLOT_BOTTOM: f64 = 50.0;
 const AXIS: f64 = 18.0;
 
 /// Marks that are nearer than this share a label.
-const CROWDED: f64 = 30.0;
+const LABEL_WIDTH: f64 = 30.0;
 
 #[derive(Debug)]
 pub struct Chart<'a> {
@@ -69,22 +69,22 @@ impl<'a> Chart<'a> {
             let outline = format!("M{from:.1} {PLOT_TOP}H{to:.1}V{PLOT_BOTTOM}H{from:.1}");
             writeln!(f, r#"<path class="late" d="{outline}"/>"#)?;
         }
-        let born = timeline.when(Event::Ready).map_or(LEFT, |at| self.x(at));
-        let died = timeline.exit().map_or(RIGHT, |(at, _)| self.x(at));
-        self.rate(f, &self.rates[lane], born, died)?;
-        writeln!(f, r#"<path class="life" d="M{born:.1} {PLOT_BOTTOM}H{died:.1}"/>"#)?;
+        let start = timeline.when(Event::Ready).map_or(LEFT, |at| self.x(at));
+        let end = timeline.exit().map_or(RIGHT, |(at, _)| self.x(at));
+        self.rate(f, &self.rates[lane], start, end)?;
+        writeln!(f, r#"<path class="life" d="M{start:.1} {PLOT_BOTTOM}H{end:.1}"/>"#)?;
         self.events(f, timeline)?;
         self.steps(f, timeline)?;
         self.failures(f, self.run.samples_of(lane), PLOT_BOTTOM)?;
         writeln!(f, "</g>")
     }
 
-    fn rate(&self, f: &mut Formatter, rates: &[f64], born: f64, died: f64) -> fmt::Result {
+    fn rate(&self, f: &mut Formatter, rates: &[f64], start: f64, end: f64) -> fmt::Result {
         let width = (RIGHT - LEFT) / rates.len() as f64;
-        write!(f, r#"<path class="rate" d="M{born:.1} {PLOT_BOTTOM}"#)?;
+        write!(f, r#"<path class="rate" d="M{start:.1} {PLOT_BOTTOM}"#)?;
         for (part, rate) in rates.iter().enumerate() {
             let y = PLOT_BOTTOM - (PLOT_BOTTOM - PLOT_TOP) * rate / self.peak;
-            let x = (LEFT + width * (part + 1) as f64).min(died).max(born);
+            let x = (LEFT + width * (part + 1) as f64).min(end).max(start);
             write!(f, "V{y:.1}H{x:.1}")?;
         }
         writeln!(f, r#"V{PLOT_BOTTOM}"/>"#)
@@ -97,9 +97,9 @@ impl<'a> Chart<'a> {
         for (x, _) in &marks {
             writeln!(f, r#"<path class="event" d="M{x:.1} 4V{PLOT_BOTTOM}"/>"#)?;
         }
-        for crowd in marks.chunk_by(|a, b| b.0 - a.0 < 2.0 * CROWDED) {
-            let captions: Vec<_> = crowd.iter().map(|(_, caption)| caption.as_str()).collect();
-            let x = crowd[crowd.len() - 1].0;
+        for group in marks.chunk_by(|a, b| b.0 - a.0 < 2.0 * LABEL_WIDTH) {
+            let captions: Vec<_> = group.iter().map(|(_, caption)| caption.as_str()).collect();
+            let x = group[group.len() - 1].0;
             label(f, "caption", x + 4.0, 12.0, &captions.join(", "))?;
         }
         Ok(())
@@ -110,9 +110,9 @@ impl<'a> Chart<'a> {
             .filter_map(|step| Some((self.x(timeline.when(Event::Step(step))?), step)))
             .collect();
         let y = PLOT_TOP.midpoint(PLOT_BOTTOM);
-        for crowd in steps.chunk_by(|a, b| b.0 - a.0 < CROWDED) {
-            let (x, first) = crowd[0];
-            let text = match crowd {
+        for group in steps.chunk_by(|a, b| b.0 - a.0 < LABEL_WIDTH) {
+            let (x, first) = group[0];
+            let text = match group {
                 [_, .., (_, last)] => format!("{first}–{last}"),
                 _ => first.to_string(),
             };

@@ -1,12 +1,12 @@
-//! Ports for a replica, which nothing else takes before it binds them or while a late router still
-//! sends to them.
+//! Ports for a replica. They stay reserved from before the replica binds them until the load
+//! balancer has stopped sending to them.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::Result;
+use crate::error::Result;
 
 /// Blocks of three ports, below Kubernetes' node ports and those that kernels hand out unasked.
 const FIRST: u32 = 21_000;

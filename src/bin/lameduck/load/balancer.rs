@@ -1,4 +1,4 @@
-//! A router that balances connections, as kube-proxy does, and that learns of removals late.
+//! A load balancer that works on connections, as kube-proxy does, and learns of removals late.
 //!
 //! It chooses where a new connection goes. One that is open stays where it is.
 
@@ -6,10 +6,10 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use crate::record::Afterwards;
+use crate::record::Persistence;
 
 #[derive(Debug, Clone, Default)]
-pub struct Router(Arc<Mutex<Table>>);
+pub struct LoadBalancer(Arc<Mutex<Table>>);
 
 #[derive(Debug, Default)]
 struct Table {
@@ -26,7 +26,7 @@ struct Route {
     until: Option<Instant>,
 }
 
-impl Router {
+impl LoadBalancer {
     pub fn add(&self, replica: usize, address: SocketAddr) {
         self.table().routes.push(Route { replica, address, until: None });
     }
@@ -40,7 +40,7 @@ impl Router {
     }
 
     /// The replica whose turn it is, and its address.
-    pub fn pick(&self, kind: Afterwards, now: Instant) -> Option<(usize, SocketAddr)> {
+    pub fn pick(&self, kind: Persistence, now: Instant) -> Option<(usize, SocketAddr)> {
         let Table { routes, turns } = &mut *self.table();
         routes.retain(|route| route.until.is_none_or(|until| now < until));
         let turn = &mut turns[kind as usize];
@@ -60,10 +60,10 @@ mod tests {
 
     #[test]
     fn each_replica_gets_both_kinds_of_connection() {
-        let router = Router::default();
-        (0..2).for_each(|replica| router.add(replica, ([127, 0, 0, 1], 1).into()));
-        let pick = |kind| router.pick(kind, Instant::now()).unwrap().0;
-        let picks = [(); 2].map(|()| [Afterwards::KeepAlive, Afterwards::Close].map(pick));
+        let balancer = LoadBalancer::default();
+        (0..2).for_each(|replica| balancer.add(replica, ([127, 0, 0, 1], 1).into()));
+        let pick = |kind| balancer.pick(kind, Instant::now()).unwrap().0;
+        let picks = [(); 2].map(|()| [Persistence::KeepAlive, Persistence::Close].map(pick));
         assert_eq!(picks, [[1, 1], [0, 0]]);
     }
 }

@@ -47,7 +47,7 @@ impl Output {
     }
 
     /// The last lines of a replica that has been killed, ready to follow an error's sentence.
-    pub fn last_words(&self) -> String {
+    pub fn format_last_lines(&self) -> String {
         // The steps end when the pipe does, unless a process that left the group holds it open.
         while self.steps.recv_timeout(Duration::from_secs(1)).is_ok() {}
         let lines = self.last_lines.try_iter().take(LINES_KEPT);

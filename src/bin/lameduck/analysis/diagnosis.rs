@@ -1,4 +1,4 @@
-//! From a failed request to the step of the shutdown that is missing. No I/O, no clock.
+//! Finds the step of the shutdown whose absence made a request fail. It does no I/O.
 //!
 //! Two facts decide: how the request failed, and what had last happened to its replica.
 
@@ -6,10 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
-use crate::record::{Afterwards, Connection, Event, Fault, Run, Sample, Timeline, brief};
+use crate::record::{
+    Connection, Event, Fault, Persistence, Run, Sample, Timeline, format_duration,
+};
 
-/// A fault is a habit of the server if one request in so many has it with no shutdown under way.
-const HABIT: usize = 10;
+/// A fault is not blamed on the shutdown if one request in this many had it before the shutdown.
+const USUAL_FAULT_RATIO: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
@@ -23,7 +25,7 @@ pub enum Cause {
     NoReplica,
     Crashed,
     /// It fails with no shutdown under way, too.
-    Unprovoked,
+    Unrelated,
     /// The one cause that is no fault of the server.
     Evicted,
 }
@@ -89,10 +91,10 @@ impl Finding {
             Cause::ReadyTooSoon => "fail readiness until requests can be served",
             Cause::NoReplica => "no replica was ready; run more of them",
             Cause::Crashed => "the server exited unasked; run it alone to see why",
-            Cause::Unprovoked => "no shutdown was under way; check --path, --method and --rate",
+            Cause::Unrelated => "no shutdown was under way; check --path, --method and --rate",
             Cause::Evicted => "no server can prevent this; clients must retry",
         };
-        let (delay, moment) = (brief(self.first), self.moment.name());
+        let (delay, moment) = (format_duration(self.first), self.moment.name());
         format!("{symptom} {delay} after {moment}: {remedy}")
     }
 }
@@ -122,19 +124,22 @@ pub fn findings(run: &Run) -> Vec<Finding> {
         .collect();
 
     // A wrong path gets its 404 after SIGTERM as it did before, and the shutdown is not to blame.
-    let mut unprovoked = BTreeMap::<Fault, usize>::new();
+    let mut unrelated = BTreeMap::<Fault, usize>::new();
     for judged in &judged {
-        if let (Cause::Unprovoked, fault @ (Fault::Status(_) | Fault::Timeout), ..) = *judged {
-            *unprovoked.entry(fault).or_default() += 1;
+        if let (Cause::Unrelated, fault @ (Fault::Status(_) | Fault::Timeout), ..) = *judged {
+            *unrelated.entry(fault).or_default() += 1;
         }
     }
-    let calm = run.samples.iter().filter(|sample| is_calm(run, sample)).count();
-    let is_habit = |fault| unprovoked.get(&fault).is_some_and(|count| count * HABIT >= calm);
+    let before_shutdown =
+        run.samples.iter().filter(|sample| is_before_shutdown(run, sample)).count();
+    let is_usual = |fault| {
+        unrelated.get(&fault).is_some_and(|count| count * USUAL_FAULT_RATIO >= before_shutdown)
+    };
 
     let mut groups = BTreeMap::<_, Vec<Duration>>::new();
     for (cause, fault, moment, delay) in judged {
-        let cause = match is_habit(fault) {
-            true => Cause::Unprovoked,
+        let cause = match is_usual(fault) {
+            true => Cause::Unrelated,
             false => cause,
         };
         groups.entry((cause, moment, fault)).or_default().push(delay);
@@ -152,7 +157,7 @@ pub fn findings(run: &Run) -> Vec<Finding> {
 
 fn cause(sample: &Sample, fault: Fault, moment: Moment) -> Cause {
     match (moment, fault, sample.connection) {
-        (Moment::Load | Moment::Ready, ..) => Cause::Unprovoked,
+        (Moment::Load | Moment::Ready, ..) => Cause::Unrelated,
         (Moment::Evicted, ..) => Cause::Evicted,
         (Moment::GraceExpired, ..) => Cause::OutlivedGrace,
         // In a cluster, packets for a pod that has gone get no answer at all.
@@ -182,7 +187,7 @@ fn moment(timeline: &Timeline, began: Instant, failed: Instant) -> (Instant, Mom
 }
 
 /// Whether it ended before anything was done to its replica.
-fn is_calm(run: &Run, sample: &Sample) -> bool {
+fn is_before_shutdown(run: &Run, sample: &Sample) -> bool {
     let moment = |replica: usize| moment(&run.timelines[replica], run.began, sample.ended).1;
     sample.replica.is_some_and(|replica| moment(replica) <= Moment::Ready)
 }
@@ -229,7 +234,7 @@ pub fn warnings(run: &Run) -> BTreeSet<String> {
                     .into(),
             );
         }
-        if kept_clients_to_the_end(run, replica) {
+        if never_closed_kept_alive(run, replica) {
             warnings.insert(
                 "kept-alive connections outlasted routing and were closed with no notice, which \
                  loses a request now and then: answer with `Connection: close` while draining"
@@ -240,18 +245,19 @@ pub fn warnings(run: &Run) -> BTreeSet<String> {
     warnings
 }
 
-/// Whether only luck kept a request from meeting the close of its connection.
-fn kept_clients_to_the_end(run: &Run, replica: usize) -> bool {
+/// Whether kept-alive connections were still in use after routing had caught up, and were never
+/// told to close.
+fn never_closed_kept_alive(run: &Run, replica: usize) -> bool {
     let timeline = &run.timelines[replica];
     let (Some(_), Some(unrouted)) = (timeline.time_to_leave(), timeline.when(Event::Unrouted))
     else {
         return false;
     };
-    let said_late = |afterwards| {
+    let said_late = |persistence| {
         run.samples_of(replica).any(|sample| {
             let kept_alive = sample.connection == Connection::Reused;
-            kept_alive && sample.sent > unrouted && sample.outcome == Ok(afterwards)
+            kept_alive && sample.sent > unrouted && sample.outcome == Ok(persistence)
         })
     };
-    said_late(Afterwards::KeepAlive) && !said_late(Afterwards::Close)
+    said_late(Persistence::KeepAlive) && !said_late(Persistence::Close)
 }

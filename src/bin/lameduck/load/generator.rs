@@ -11,10 +11,10 @@ use std::{iter, thread};
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+use super::balancer::LoadBalancer;
+use crate::cli::Options;
 use crate::client::{Client, Request};
-use crate::options::Options;
-use crate::record::{Afterwards, Connection, Fault, Sample};
-use crate::router::Router;
+use crate::record::{Connection, Fault, Persistence, Sample};
 
 /// A request that cannot leave within this time of its turn stays unsent.
 const MAX_LATENESS: Duration = Duration::from_secs(1);
@@ -53,14 +53,14 @@ impl Schedule {
 }
 
 impl Load {
-    pub fn start(options: &Options, router: Router) -> Self {
+    pub fn start(options: &Options, balancer: LoadBalancer) -> Self {
         let schedule = Arc::new(Schedule {
             rate: options.rate,
             began: Instant::now(),
             stopped: OnceLock::new(),
         });
         let (samples, results) = unbounded();
-        let clients = Arc::new(Clients::new(options, router, samples));
+        let clients = Arc::new(Clients::new(options, balancer, samples));
         let paced = Arc::clone(&schedule);
         thread::spawn(move || pace(&paced, &clients));
         Self { schedule, results }
@@ -106,7 +106,7 @@ fn pace(schedule: &Schedule, clients: &Arc<Clients>) {
         // A request that gets no thread leaves no sample, and so counts as unsent.
         if turns.try_send(next).is_err() && Arc::strong_count(clients) <= MAX_IN_FLIGHT {
             let (clients, later) = (Arc::clone(clients), waiting.clone());
-            let work = move || iter::once(next).chain(later).for_each(|turn| clients.take(turn));
+            let work = move || iter::once(next).chain(later).for_each(|turn| clients.send(turn));
             thread::Builder::new().spawn(work).ok();
         }
         next += 1;
@@ -118,7 +118,7 @@ type Idle = (usize, Client);
 
 /// What the threads that send requests share.
 struct Clients {
-    router: Router,
+    balancer: LoadBalancer,
     /// Sent by turns: one keeps its connection alive, the other has a connection to itself.
     requests: [Request; 2],
     timeout: Duration,
@@ -130,15 +130,15 @@ struct Clients {
 }
 
 impl Clients {
-    fn new(options: &Options, router: Router, samples: Sender<Sample>) -> Self {
+    fn new(options: &Options, balancer: LoadBalancer, samples: Sender<Sample>) -> Self {
         let authority = options.url.as_ref().and_then(|url| url.authority());
         let host = authority.map_or("localhost", |authority| authority.as_str());
         let body = options.body.as_deref().unwrap_or_default();
         let (path, headers) = (options.path(), &options.headers);
         let request = |after| Request::new(options.method(), host, &path, headers, body, after);
         Self {
-            router,
-            requests: [Afterwards::KeepAlive, Afterwards::Close].map(request),
+            balancer,
+            requests: [Persistence::KeepAlive, Persistence::Close].map(request),
             timeout: options.timeout,
             idle: unbounded(),
             pool_size: (options.rate as usize / 10)
@@ -148,7 +148,7 @@ impl Clients {
         }
     }
 
-    fn take(&self, turn: u64) {
+    fn send(&self, turn: u64) {
         let request = &self.requests[turn as usize % 2];
         let sent = Instant::now();
         let deadline = sent + self.timeout;
@@ -161,7 +161,8 @@ impl Clients {
         let (connection, replica, mut client) = match self.reuse(request) {
             Some((replica, client)) => (Connection::Reused, replica, client),
             None => {
-                let Some((replica, address)) = self.router.pick(request.afterwards(), sent) else {
+                let Some((replica, address)) = self.balancer.pick(request.persistence(), sent)
+                else {
                     return record(None, Connection::New, Err(Fault::Unreachable));
                 };
                 match Client::connect(address, deadline) {
@@ -172,20 +173,20 @@ impl Clients {
             }
         };
         let outcome = client.send(request, deadline).and_then(|response| match response.status {
-            ..400 => Ok(response.afterwards),
+            ..400 => Ok(response.persistence),
             status => Err(Fault::Status(status)),
         });
         record(Some(replica), connection, outcome);
         match outcome {
-            Ok(Afterwards::KeepAlive) => drop(self.idle.0.send((replica, client))),
-            Ok(Afterwards::Close) => client.await_close(),
+            Ok(Persistence::KeepAlive) => drop(self.idle.0.send((replica, client))),
+            Ok(Persistence::Close) => client.await_close(),
             Err(_) => {}
         }
     }
 
     fn reuse(&self, request: &Request) -> Option<Idle> {
         let idle = &self.idle.1;
-        if request.afterwards() == Afterwards::Close || idle.len() < self.pool_size {
+        if request.persistence() == Persistence::Close || idle.len() < self.pool_size {
             return None;
         }
         idle.try_recv().ok().filter(|(_, client)| client.is_open())

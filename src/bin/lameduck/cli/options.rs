@@ -80,7 +80,7 @@ pub struct Options {
     #[arg(value_parser = value_parser!(u8).range(1..))]
     pub replicas: u8,
 
-    /// How late the router learns that a replica was removed
+    /// How late the load balancer learns that a replica was removed
     #[arg(long, help_heading = "Platform", default_value = "2s", value_parser = duration)]
     pub lag: Duration,
 

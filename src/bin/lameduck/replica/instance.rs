@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use http::Method;
 
-use crate::Result;
+use super::output::Output;
+use super::ports::Ports;
+use super::process::Process;
+use crate::cli::Options;
 use crate::client::{Client, Request};
-use crate::options::Options;
-use crate::output::Output;
-use crate::ports::Ports;
-use crate::process::Process;
-use crate::record::{Afterwards, Event, Timeline};
-use crate::router::Router;
+use crate::error::Result;
+use crate::load::LoadBalancer;
+use crate::record::{Event, Persistence, Timeline};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(25);
 
@@ -25,7 +25,7 @@ pub struct Replica<'a> {
     id: usize,
     ports: Ports,
     options: &'a Options,
-    router: Router,
+    balancer: LoadBalancer,
     process: Process,
     output: Output,
     phase: Phase,
@@ -46,7 +46,7 @@ enum Phase {
 type Probe = Receiver<Result<(), String>>;
 
 impl<'a> Replica<'a> {
-    pub fn start(id: usize, options: &'a Options, router: Router) -> Result<Self> {
+    pub fn start(id: usize, options: &'a Options, balancer: LoadBalancer) -> Result<Self> {
         let (program, arguments) = options.command.split_first().ok_or("name a server to run")?;
         let ports = Ports::claim()?;
         let (reader, writer) = io::pipe()?;
@@ -62,7 +62,7 @@ impl<'a> Replica<'a> {
         Ok(Self {
             id,
             options,
-            router,
+            balancer,
             process,
             output: Output::follow(reader),
             phase: Phase::Starting {
@@ -82,7 +82,7 @@ impl<'a> Replica<'a> {
         matches!(self.phase, Phase::Serving)
     }
 
-    /// Whether the process is on its way out, or the router has yet to learn that it went.
+    /// Whether the process is on its way out, or the load balancer has yet to learn that it went.
     pub fn is_leaving(&self, now: Instant) -> bool {
         let unrouted = self.timeline.when(Event::Unrouted);
         unrouted.is_some_and(|unrouted| now < unrouted || !matches!(self.phase, Phase::Gone))
@@ -97,11 +97,11 @@ impl<'a> Replica<'a> {
         if !self.is_serving() {
             return Ok(());
         }
-        let deadline = self.note(Event::Removed) + self.options.grace;
+        let deadline = self.record(Event::Removed) + self.options.grace;
         self.unroute();
         match &self.options.pre_stop {
             Some(script) => {
-                self.note(Event::PreStop);
+                self.record(Event::PreStop);
                 let hook = Process::shell(script, &self.variables())?;
                 self.phase = Phase::PreStop { hook, deadline };
             }
@@ -127,7 +127,7 @@ impl<'a> Replica<'a> {
             if self.is_starting() {
                 return Err(self.failure(&format!("ended before it was ready ({status})")));
             }
-            self.note(Event::Exited(status));
+            self.record(Event::Exited(status));
             self.unroute();
             self.phase = Phase::Gone;
         }
@@ -149,7 +149,7 @@ impl<'a> Replica<'a> {
             Phase::PreStop { ref mut hook, deadline } => {
                 if let Some(status) = hook.exit_status()? {
                     if !status.success() {
-                        self.note(Event::PreStopFailed(status));
+                        self.record(Event::PreStopFailed(status));
                     }
                     self.terminate(deadline)?;
                 }
@@ -166,21 +166,21 @@ impl<'a> Replica<'a> {
 
     fn serve(&mut self) {
         if TcpStream::connect_timeout(&self.ports.admin_address, self.options.timeout).is_ok() {
-            self.note(Event::AdminOpened);
+            self.record(Event::AdminOpened);
         }
-        self.note(Event::Ready);
-        self.router.add(self.id, self.ports.address);
+        self.record(Event::Ready);
+        self.balancer.add(self.id, self.ports.address);
         self.phase = Phase::Serving;
     }
 
     fn terminate(&mut self, deadline: Instant) -> io::Result<()> {
-        self.note(Event::Sigterm);
+        self.record(Event::Sigterm);
         self.phase = Phase::Terminating { deadline };
         self.process.terminate()
     }
 
     fn kill(&mut self, reason: Event) {
-        self.note(reason);
+        self.record(reason);
         self.phase = Phase::Killed;
         self.process.kill();
     }
@@ -189,11 +189,11 @@ impl<'a> Replica<'a> {
         if self.timeline.when(Event::Unrouted).is_none() {
             let caught_up = Instant::now() + self.options.lag;
             self.timeline.events.push((caught_up, Event::Unrouted));
-            self.router.remove_at(self.id, caught_up);
+            self.balancer.remove_at(self.id, caught_up);
         }
     }
 
-    fn note(&mut self, event: Event) -> Instant {
+    fn record(&mut self, event: Event) -> Instant {
         let now = Instant::now();
         self.timeline.events.push((now, event));
         now
@@ -201,7 +201,7 @@ impl<'a> Replica<'a> {
 
     fn failure(&mut self, what: &str) -> Box<dyn std::error::Error> {
         self.process.kill();
-        format!("{} {what}{}", self.timeline.name, self.output.last_words()).into()
+        format!("{} {what}{}", self.timeline.name, self.output.format_last_lines()).into()
     }
 }
 
@@ -218,7 +218,7 @@ fn start_probe(address: SocketAddr, options: &Options) -> Probe {
 }
 
 fn check_readiness(address: SocketAddr, path: &str, timeout: Duration) -> Result<(), String> {
-    let request = Request::new(Method::GET, "localhost", path, &[], "", Afterwards::Close);
+    let request = Request::new(Method::GET, "localhost", path, &[], "", Persistence::Close);
     let deadline = Instant::now() + timeout;
     let response = Client::connect(address, deadline)
         .map_err(|_| format!("nothing listens on {address}; make the server use $PORT"))?

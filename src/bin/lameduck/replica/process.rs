@@ -6,10 +6,10 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::Result;
+use crate::error::Result;
 
 /// Waits for the end of its input, which comes when the drill dies, and then kills its group.
-const WARDEN: &str = "trap '' HUP INT TERM; read _; kill -s KILL 0";
+const WATCHDOG: &str = "trap '' HUP INT TERM; read _; kill -s KILL 0";
 
 /// A process and its descendants, treated as a container is: SIGTERM goes to the first process
 /// alone, and when that one exits or this value is dropped, all of them are killed.
@@ -17,22 +17,22 @@ const WARDEN: &str = "trap '' HUP INT TERM; read _; kill -s KILL 0";
 pub struct Process {
     child: Child,
     /// Leads the process group. It covers the one case that `drop` cannot, SIGKILL to the drill.
-    warden: Child,
+    watchdog: Child,
 }
 
 impl Process {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        let mut warden = Command::new("/bin/sh")
-            .args(["-c", WARDEN])
+        let mut watchdog = Command::new("/bin/sh")
+            .args(["-c", WATCHDOG])
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()?;
-        let group = Pid::from_child(&warden).as_raw_nonzero().get();
+        let group = Pid::from_child(&watchdog).as_raw_nonzero().get();
         match command.stdin(Stdio::null()).process_group(group).spawn() {
-            Ok(child) => Ok(Self { child, warden }),
-            Err(error) => warden.wait().and(Err(error)),
+            Ok(child) => Ok(Self { child, watchdog }),
+            Err(error) => watchdog.wait().and(Err(error)),
         }
     }
 
@@ -53,7 +53,7 @@ impl Process {
     }
 
     pub fn kill(&mut self) {
-        kill_process_group(Pid::from_child(&self.warden), Signal::KILL).ok();
+        kill_process_group(Pid::from_child(&self.watchdog), Signal::KILL).ok();
         // It may have left the group, as `timeout` does to lead one of its own.
         if let Ok(None) = self.exit_status() {
             kill_process_group(Pid::from_child(&self.child), Signal::KILL).ok();
@@ -70,6 +70,6 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
         self.child.wait().ok();
-        self.warden.wait().ok();
+        self.watchdog.wait().ok();
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use http::header::HOST;
 use http::{HeaderName, HeaderValue, Method};
 
-use crate::record::{Afterwards, Fault};
+use crate::record::{Fault, Persistence};
 
 const MAX_HEAD: u64 = 64 * 1024;
 const MAX_FIELDS: usize = 256;
@@ -16,7 +16,7 @@ const MAX_FIELDS: usize = 256;
 #[derive(Debug)]
 pub struct Request {
     method: Method,
-    afterwards: Afterwards,
+    persistence: Persistence,
     bytes: Vec<u8>,
 }
 
@@ -27,7 +27,7 @@ impl Request {
         path: &str,
         headers: &[(HeaderName, HeaderValue)],
         body: &str,
-        afterwards: Afterwards,
+        persistence: Persistence,
     ) -> Self {
         let mut bytes = format!("{method} {path} HTTP/1.1\r\n").into_bytes();
         let mut field = |name: &str, value: &[u8]| {
@@ -42,22 +42,22 @@ impl Request {
         if !body.is_empty() || !method.is_safe() {
             field("Content-Length", body.len().to_string().as_bytes());
         }
-        if afterwards == Afterwards::Close {
+        if persistence == Persistence::Close {
             field("Connection", b"close");
         }
         bytes.extend([b"\r\n", body.as_bytes()].concat());
-        Self { method, afterwards, bytes }
+        Self { method, persistence, bytes }
     }
 
-    pub fn afterwards(&self) -> Afterwards {
-        self.afterwards
+    pub fn persistence(&self) -> Persistence {
+        self.persistence
     }
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Response {
     pub status: u16,
-    pub afterwards: Afterwards,
+    pub persistence: Persistence,
 }
 
 /// One connection. Reading from it fails at the deadline, however the bytes trickle.
@@ -101,8 +101,8 @@ impl Client {
                 Fault::Reset => Fault::Truncated,
                 other => other,
             })?;
-        if request.afterwards == Afterwards::Close {
-            response.afterwards = Afterwards::Close;
+        if request.persistence == Persistence::Close {
+            response.persistence = Persistence::Close;
         }
         Ok(response)
     }
@@ -155,9 +155,9 @@ fn read_response(input: &mut impl BufRead, method: &Method) -> Result<Response, 
 
         let has = |name, token| tokens(&head, name).any(|found| found == token);
         let persists = head.version == Some(1) || has("connection", "keep-alive");
-        let mut afterwards = match persists && !has("connection", "close") {
-            true => Afterwards::KeepAlive,
-            false => Afterwards::Close,
+        let mut persistence = match persists && !has("connection", "close") {
+            true => Persistence::KeepAlive,
+            false => Persistence::Close,
         };
         if method == Method::HEAD || matches!(status, 204 | 304) {
             // These have no body, whatever their fields say.
@@ -167,9 +167,9 @@ fn read_response(input: &mut impl BufRead, method: &Method) -> Result<Response, 
             skip(input, length.parse().or(Err(Fault::Malformed))?)?;
         } else {
             io::copy(input, &mut io::sink())?;
-            afterwards = Afterwards::Close;
+            persistence = Persistence::Close;
         }
-        return Ok(Response { status, afterwards });
+        return Ok(Response { status, persistence });
     }
 }
 
@@ -231,8 +231,8 @@ mod tests {
         "HTTP/1.0 200 OK\r\nConnection: Keep-Alive\r\nContent-Length: 0\r\n\r\n",
     ];
 
-    fn read(text: &str) -> Result<Afterwards, Fault> {
-        read_response(&mut text.as_bytes(), &Method::GET).map(|response| response.afterwards)
+    fn read(text: &str) -> Result<Persistence, Fault> {
+        read_response(&mut text.as_bytes(), &Method::GET).map(|response| response.persistence)
     }
 
     #[test]
@@ -241,7 +241,7 @@ mod tests {
             let text = format!("{response}next");
             let mut input = text.as_bytes();
             let read = read_response(&mut input, &Method::GET).unwrap();
-            assert_eq!(read.afterwards, Afterwards::KeepAlive, "{response}");
+            assert_eq!(read.persistence, Persistence::KeepAlive, "{response}");
             assert_eq!(input, b"next", "{response}");
         }
     }
@@ -262,7 +262,7 @@ mod tests {
             "HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n",
             "HTTP/1.1 200 OK\r\n\r\nuntil the end",
         ] {
-            assert_eq!(read(response), Ok(Afterwards::Close), "{response}");
+            assert_eq!(read(response), Ok(Persistence::Close), "{response}");
         }
     }
 

@@ -5,14 +5,15 @@ use std::time::{Duration, Instant};
 
 use http::Uri;
 
-use crate::Result;
-use crate::options::{Options, Scenario};
+use super::console::Console;
+use super::deployment::Deployment;
+use crate::cli::{Options, Scenario};
+use crate::error::Result;
 use crate::record::{Event, Run, Timeline};
 use crate::replica::Replica;
-use crate::stage::{Console, Stage};
 
 /// Steady load before and between changes, which shows what fails with no shutdown under way.
-const CALM: Duration = Duration::from_secs(1);
+const STEADY_LOAD: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn run_all(options: &Options, console: &Console) -> Result<Vec<Run>> {
@@ -33,32 +34,32 @@ fn run(scenario: Scenario, options: &Options, console: &Console) -> Result<Run> 
         Scenario::ScaleDown => options.replicas.max(2),
         _ => options.replicas,
     });
-    let mut stage = Stage::new(scenario.name(), options, console);
-    stage.start_replicas(count)?;
-    stage.play(|stage| {
-        stage.wait(CALM)?;
+    let mut deployment = Deployment::new(scenario.name(), options, console);
+    deployment.start_replicas(count)?;
+    deployment.run_under_load(|deployment| {
+        deployment.wait(STEADY_LOAD)?;
         match scenario {
             // As a Deployment does, this moves on while the old replica is still terminating.
             Scenario::Rolling => {
                 for old in 0..count {
-                    stage.start_replicas(1)?;
-                    stage.replicas[old].remove()?;
-                    stage.wait(CALM)?;
+                    deployment.start_replicas(1)?;
+                    deployment.replicas[old].remove()?;
+                    deployment.wait(STEADY_LOAD)?;
                 }
             }
-            Scenario::ScaleDown => remove(&mut stage.replicas[1..])?,
+            Scenario::ScaleDown => remove(&mut deployment.replicas[1..])?,
             Scenario::NodeDrain => {
                 let on_the_node = count.div_ceil(2);
-                remove(&mut stage.replicas[..on_the_node])?;
-                stage.start_replicas(on_the_node)?;
+                remove(&mut deployment.replicas[..on_the_node])?;
+                deployment.start_replicas(on_the_node)?;
             }
             Scenario::Evict => {
-                stage.replicas[0].evict();
-                stage.start_replicas(1)?;
+                deployment.replicas[0].evict();
+                deployment.start_replicas(1)?;
             }
         }
-        stage.wait_for_leavers()?;
-        stage.wait(CALM / 2)
+        deployment.wait_for_removals()?;
+        deployment.wait(STEADY_LOAD / 2)
     })
 }
 
@@ -68,19 +69,19 @@ fn remove(replicas: &mut [Replica]) -> Result<()> {
 
 /// Loads a real deployment, whose replicas the drill cannot see, while `during` changes it.
 pub fn live(url: &Uri, during: &str, options: &Options, console: &Console) -> Result<Run> {
-    let stage = Stage::new("live", options, console);
+    let deployment = Deployment::new("live", options, console);
     let address = resolve(url)?;
-    stage.router.add(0, address);
+    deployment.balancer.add(0, address);
     let mut timeline = Timeline::new("service".into());
-    let mut run = stage.play(|stage| {
-        stage.wait(CALM)?;
+    let mut run = deployment.run_under_load(|deployment| {
+        deployment.wait(STEADY_LOAD)?;
         timeline.events.push((Instant::now(), Event::CommandBegan));
-        let status = stage.run(during, &[])?;
+        let status = deployment.run(during, &[])?;
         if !status.success() {
             return Err(format!("--during failed ({status}), so nothing was proved").into());
         }
         timeline.events.push((Instant::now(), Event::CommandEnded));
-        stage.wait(options.lag)
+        deployment.wait(options.lag)
     })?;
     run.timelines.push(timeline);
     Ok(run)

@@ -5,8 +5,8 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use crate::diagnosis::{self, Cause, Finding};
-use crate::record::{Event, Run, Timeline, brief};
+use super::diagnosis::{self, Cause, Finding};
+use crate::record::{Event, Run, Timeline, format_duration};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -90,8 +90,8 @@ impl<'a> Summary<'a> {
 
     pub fn warnings(&self) -> BTreeSet<String> {
         let evictions = self.outcomes.iter().filter(|outcome| outcome.is_eviction());
-        let beside_evictions = evictions.flat_map(Outcome::beside_an_eviction);
-        self.runs().flat_map(diagnosis::warnings).chain(beside_evictions).collect()
+        let eviction_warnings = evictions.flat_map(Outcome::eviction_warnings);
+        self.runs().flat_map(diagnosis::warnings).chain(eviction_warnings).collect()
     }
 
     pub fn json(&self) -> Value {
@@ -142,7 +142,7 @@ impl Outcome<'_> {
     }
 
     /// Only `--verify` can fail an eviction, but what SIGKILL did not cause is worth a warning.
-    fn beside_an_eviction(&self) -> impl Iterator<Item = String> {
+    fn eviction_warnings(&self) -> impl Iterator<Item = String> {
         self.findings
             .iter()
             .filter(|finding| !matches!(finding.cause, Cause::Evicted | Cause::NoReplica))
@@ -167,7 +167,7 @@ impl Outcome<'_> {
             lost => format!("{lost} lost"),
         });
         let slowest = self.run.timelines.iter().filter_map(Timeline::time_to_leave).max();
-        parts.extend(slowest.map(|time| format!("replicas left within {}", brief(time))));
+        parts.extend(slowest.map(|time| format!("replicas left within {}", format_duration(time))));
         parts.extend(self.run.verified.map(|verified| match verified {
             true => "verified".into(),
             false => "--verify failed".into(),
@@ -201,7 +201,7 @@ impl Outcome<'_> {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (first, last) = (brief(self.first), brief(self.last));
+        let (first, last) = (format_duration(self.first), format_duration(self.last));
         let place = if self.cause == Cause::CutKeptAlive { " when kept alive" } else { "" };
         write!(f, "{} {}{place}, {first}", self.count, self.fault)?;
         if first != last {

@@ -1,63 +1,38 @@
-//! Where a scenario plays: the replicas, the router and the load, and the one loop that tends them.
+//! The replicas, the load balancer and the load of one scenario, and the loop that polls them.
 
 use std::process::ExitStatus;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-
-use crate::Result;
-use crate::load::Load;
-use crate::options::Options;
-use crate::process::Process;
+use super::console::Console;
+use crate::cli::Options;
+use crate::error::Result;
+use crate::load::{Load, LoadBalancer};
 use crate::record::{Run, Sample};
-use crate::replica::Replica;
-use crate::router::Router;
+use crate::replica::{Process, Replica};
 
 const TICK: Duration = Duration::from_millis(4);
 
-/// The user's side of a drill: a progress bar if stderr is a terminal, and Ctrl-C.
+/// Dropping a deployment, as any error does, ends its load and kills its replicas.
 #[derive(Debug)]
-pub struct Console {
-    pub bar: ProgressBar,
-    interrupted: Arc<AtomicBool>,
-}
-
-impl Console {
-    pub fn new() -> Result<Self> {
-        let interrupted = Arc::default();
-        for signal in [SIGHUP, SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
-        }
-        let style = ProgressStyle::with_template("{spinner} {bar:20} {elapsed:>3} {prefix}{msg}")?;
-        let bar = ProgressBar::new(1).with_style(style).with_finish(ProgressFinish::AndClear);
-        Ok(Self { bar, interrupted })
-    }
-}
-
-/// Dropping a stage, as any error does, ends its load and kills its replicas.
-#[derive(Debug)]
-pub struct Stage<'a> {
+pub struct Deployment<'a> {
     pub replicas: Vec<Replica<'a>>,
-    pub router: Router,
+    pub balancer: LoadBalancer,
     name: &'static str,
     options: &'a Options,
     console: &'a Console,
-    /// Commands that have ended. What they started in the background lives as long as the stage.
+    /// Commands that have ended. Their background processes live as long as the deployment.
     commands: Vec<Process>,
     load: Option<Load>,
     samples: Vec<Sample>,
     failures: usize,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Deployment<'a> {
     pub fn new(name: &'static str, options: &'a Options, console: &'a Console) -> Self {
         Self {
             replicas: Vec::new(),
-            router: Router::default(),
+            balancer: LoadBalancer::default(),
             name,
             options,
             console,
@@ -71,8 +46,8 @@ impl<'a> Stage<'a> {
     /// Starts `count` more replicas, and waits until they are ready.
     pub fn start_replicas(&mut self, count: usize) -> Result<()> {
         for _ in 0..count {
-            let (id, router) = (self.replicas.len(), self.router.clone());
-            let replica = Replica::start(id, self.options, router)?;
+            let (id, balancer) = (self.replicas.len(), self.balancer.clone());
+            let replica = Replica::start(id, self.options, balancer)?;
             self.replicas.push(replica);
         }
         while self.replicas.iter().any(Replica::is_starting) {
@@ -83,9 +58,9 @@ impl<'a> Stage<'a> {
 
     /// Runs `script` under load. Then waits for the last answer, runs `--verify` while the
     /// replicas that remain are still there to recover work, and kills them.
-    pub fn play(mut self, script: impl FnOnce(&mut Self) -> Result<()>) -> Result<Run> {
+    pub fn run_under_load(mut self, script: impl FnOnce(&mut Self) -> Result<()>) -> Result<Run> {
         let began = Instant::now();
-        self.load = Some(Load::start(self.options, self.router.clone()));
+        self.load = Some(Load::start(self.options, self.balancer.clone()));
         script(&mut self)?;
         let ended = Instant::now();
         let due = self.load.as_ref().map_or(0, Load::stop);
@@ -114,7 +89,7 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    pub fn wait_for_leavers(&mut self) -> Result<()> {
+    pub fn wait_for_removals(&mut self) -> Result<()> {
         while (self.replicas.iter()).any(|replica| replica.is_leaving(Instant::now())) {
             self.tick()?;
         }
@@ -142,7 +117,7 @@ impl<'a> Stage<'a> {
 
     fn tick(&mut self) -> Result<()> {
         thread::sleep(TICK);
-        if self.console.interrupted.load(Ordering::Relaxed) {
+        if self.console.is_interrupted() {
             return Err("interrupted".into());
         }
         for replica in &mut self.replicas {

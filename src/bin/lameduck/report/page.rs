@@ -2,16 +2,16 @@
 
 use std::fmt;
 
-use crate::chart::Chart;
-use crate::options::Options;
-use crate::record::brief;
-use crate::summary::{Summary, Verdict};
+use super::chart::Chart;
+use crate::analysis::{Summary, Verdict};
+use crate::cli::Options;
+use crate::record::format_duration;
 
 const STYLE: &str = include_str!("report.css");
 
 const LEGEND: &str = r#"<p class="legend">
 <span><i class="rate"></i>requests answered</span>
-<span><i class="late"></i>router not caught up</span>
+<span><i class="late"></i>load balancer not caught up</span>
 <span><i class="failure"></i>failed request</span>
 <span><b>1</b> fail readiness <b>2</b> announce <b>3</b> keep serving
 <b>4</b> stop accepting <b>5</b> finish <b>6</b> clean up</span>
@@ -34,8 +34,8 @@ impl<'a> Page<'a> {
         let (subject, platform) = match &options.url {
             Some(url) => (url.to_string(), String::new()),
             None => {
-                let (replicas, lag) = (options.replicas, brief(options.lag));
-                let platform = format!(" · {replicas} replicas · router {lag} late");
+                let (replicas, lag) = (options.replicas, format_duration(options.lag));
+                let platform = format!(" · {replicas} replicas · load balancer {lag} late");
                 (options.command.join(" "), platform)
             }
         };

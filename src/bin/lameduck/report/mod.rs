@@ -1,0 +1,6 @@
+//! The HTML report.
+
+mod chart;
+mod page;
+
+pub use page::Page;
