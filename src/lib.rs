@@ -72,6 +72,19 @@ pub fn run(app: Router) -> std::io::Result<Report> {
     Ok(life.wait())
 }
 
+/// The extensions of this build, for a server that listens at `local_addr`. That is `None` for a
+/// listener with no IP address.
+#[cfg_attr(not(feature = "fleet"), expect(unused_variables))]
+fn extensions(
+    config: &Config,
+    local_addr: Option<std::net::SocketAddr>,
+) -> std::io::Result<Vec<Box<dyn server::Extension>>> {
+    Ok(vec![
+        #[cfg(feature = "fleet")]
+        Box::new(fleet::Provider::new(config, local_addr)?),
+    ])
+}
+
 #[cfg(all(doctest, feature = "fleet"))]
 #[doc = include_str!("../docs/fleet.md")]
 mod fleet_manual {}

@@ -1,57 +1,83 @@
 //! What a server does for the settings `REGISTRY`, `SERVICE`, `ADVERTISE` and `GOAWAY`.
 
-use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use super::goaway::Notifier;
-use super::registration::register_while;
-use super::{Instance, Registry, registry};
-use crate::config::{Fleet, invalid};
+use super::registration::Registration;
+use super::registry::{Instance, registry};
+use crate::config::{Config, Fleet, invalid};
 use crate::lifecycle::Lifecycle;
 use crate::router::Router;
+use crate::server::Extension;
 
-/// The fleet settings, checked. A server makes it in `bind`, where a mistake stops start-up.
+/// The longest that a dropped server waits for the registry and its consumers. It is the time that
+/// a drain gives them.
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The extension that makes a server a provider in a fleet.
 pub(crate) struct Provider {
-    listing: Option<(Arc<dyn Registry>, Instance)>,
+    registration: Option<Arc<Registration>>,
     notifier: Option<Notifier>,
-    /// Goes with the server, which can be dropped without a drain and must not stay listed then.
-    alive: Arc<()>,
 }
 
 impl Provider {
-    /// For a server whose listener is at `bound`.
-    pub fn new(settings: &Fleet, bound: SocketAddr) -> io::Result<Self> {
-        let advertised = given(&settings.advertise).map(|text| advertised(text, bound.port()));
+    /// Checks the fleet settings of a server that listens at `local_addr`, which is `None` if its
+    /// listener has no IP address.
+    pub fn new(config: &Config, local_addr: Option<SocketAddr>) -> io::Result<Self> {
+        let settings = &config.fleet;
+        let own_port = local_addr.map_or(0, |addr| addr.port());
+        let advertised = given(&settings.advertise).map(|text| advertised(text, own_port));
         let advertised = advertised.transpose()?;
-        let listing = settings.registry.as_ref().map(|url| {
+        let mut registration = None;
+        if let Some(url) = &settings.registry {
             let registry =
                 registry(&url.0).map_err(|error| invalid(format!("LAMEDUCK_REGISTRY: {error}")))?;
-            io::Result::Ok((registry, instance(settings, advertised.unwrap_or(bound))?))
-        });
-        Ok(Self {
-            listing: listing.transpose()?,
-            notifier: settings.goaway.then(|| Notifier::new(advertised)),
-            alive: Arc::default(),
-        })
+            let instance = instance(settings, advertised.or(local_addr))?;
+            registration = Some(Registration::new(registry, instance));
+        }
+        Ok(Self { registration, notifier: settings.goaway.then(|| Notifier::new(advertised)) })
     }
+}
 
-    /// The routes to serve in place of `app`.
-    pub fn wrap(&self, app: Router) -> Router {
+impl Extension for Provider {
+    fn wrap(&self, app: Router) -> Router {
         match &self.notifier {
             Some(notifier) => notifier.remember_callers_of(app),
             None => app,
         }
     }
 
-    /// Joins the fleet once `life` is Ready, and leaves it in the drain.
-    pub fn join(&self, life: &Lifecycle) -> io::Result<()> {
+    fn start(&self, life: &Lifecycle) -> io::Result<()> {
         if let Some(notifier) = &self.notifier {
-            notifier.tell_on_drain(life);
+            notifier.notify_on_drain(life);
         }
-        let Some((registry, instance)) = self.listing.clone() else { return Ok(()) };
-        let alive = Arc::downgrade(&self.alive);
-        register_while(life, registry, instance, move || alive.strong_count() > 0)
+        self.registration.as_ref().map_or(Ok(()), |registration| registration.start(life))
+    }
+
+    /// Leaves the registry and notifies consumers side by side, as a drain does.
+    fn stop(&self, life: &Lifecycle, deadline: Instant) {
+        let deadline = deadline.min(Instant::now() + STOP_TIMEOUT);
+        let (done_sender, done) = crossbeam_channel::bounded::<()>(0);
+        let deregistration = self.registration.clone().map(|registration| {
+            let life = life.clone();
+            thread::Builder::new().name("lameduck-registry".into()).spawn(move || {
+                if let Err(error) = registration.deregister(&life, deadline) {
+                    log::warn!("can't deregister the dropped server: {error}");
+                }
+                drop(done_sender);
+            })
+        });
+        if let Some(notifier) = &self.notifier {
+            log::info!("{}", notifier.notify_all(life, deadline));
+        }
+        match deregistration {
+            Some(Ok(_)) => _ = done.recv_deadline(deadline),
+            Some(Err(error)) => log::warn!("can't deregister the dropped server: {error}"),
+            None => {}
+        }
     }
 }
 
@@ -59,9 +85,14 @@ fn given(setting: &Option<String>) -> Option<&str> {
     setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
-fn instance(settings: &Fleet, addr: SocketAddr) -> io::Result<Instance> {
+fn instance(settings: &Fleet, addr: Option<SocketAddr>) -> io::Result<Instance> {
     let Some(service) = given(&settings.service) else {
         let advice = "LAMEDUCK_REGISTRY needs LAMEDUCK_SERVICE; set it to the name to register";
+        return Err(invalid(advice.into()));
+    };
+    let Some(addr) = addr else {
+        let advice = "LAMEDUCK_REGISTRY needs LAMEDUCK_ADVERTISE, since a Unix socket can't be \
+                      registered; set it to the IP:PORT at which consumers reach this instance";
         return Err(invalid(advice.into()));
     };
     // A host has many addresses, and a wrong guess would send every consumer astray.

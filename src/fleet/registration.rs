@@ -1,11 +1,14 @@
-//! An instance's life in a registry: register on Ready, beat, and leave in the drain.
+//! Keeps an instance in a registry: registers it on Ready, sends heartbeats, and deregisters it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::{Beat, Instance, Registry};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+
+use super::registry::{Beat, Instance, Registry};
 use crate::lifecycle::{Lifecycle, State};
+use crate::sync::lock;
 
 const REGISTER_RETRY: Duration = Duration::from_secs(1);
 const DEREGISTER_RETRY: Duration = Duration::from_millis(250);
@@ -19,97 +22,72 @@ const DEREGISTER_ATTEMPTS: u32 = 3;
 ///
 /// # Errors
 ///
-/// When the thread that beats can't be started.
+/// When the thread that sends heartbeats can't be started.
 pub fn register(
     life: &Lifecycle,
     registry: Arc<dyn Registry>,
     instance: Instance,
 ) -> io::Result<()> {
-    register_while(life, registry, instance, || true)
+    Registration::new(registry, instance).start(life)
 }
 
-/// [`register`], and leave without a drain once `wanted`, asked before each beat, says no.
-pub(super) fn register_while(
-    life: &Lifecycle,
+/// One instance's entry in one registry.
+pub(super) struct Registration {
     registry: Arc<dyn Registry>,
     instance: Instance,
-    wanted: impl Fn() -> bool + Send + Sync + 'static,
-) -> io::Result<()> {
-    let wanted = Box::new(wanted);
-    let registration = Arc::new(Registration { life: life.clone(), registry, instance, wanted });
-    let beats = thread::Builder::new().name("lameduck-registry".into()).spawn({
-        let registration = registration.clone();
-        move || registration.stay()
-    })?;
-    life.on_drain("registry", move |deadline| {
-        // A beat or a registration that overtook the deregistration would list the instance again.
-        // After a panic in a beat, the instance is listed still.
-        if beats.join().unwrap_or(true) {
-            let Registration { life, instance, .. } = &*registration;
-            let task = life.trace().begin_deregistration(instance.service());
-            let outcome = registration.leave(deadline);
-            life.trace().end_task(task, outcome.as_ref().err().map(ToString::to_string).as_deref());
-            outcome?;
-        }
-        Ok(())
-    });
-    Ok(())
-}
-
-struct Registration {
-    life: Lifecycle,
-    registry: Arc<dyn Registry>,
-    instance: Instance,
-    wanted: Box<dyn Fn() -> bool + Send + Sync>,
+    /// Whether the registry may list the instance. It may after any attempt to register, because
+    /// an attempt that failed can have lost only its answer.
+    ///
+    /// This is held during every call to the registry, so that no heartbeat or registration can
+    /// overtake the deregistration and list the instance again.
+    maybe_listed: Mutex<bool>,
+    /// Dropped to stop the heartbeats. No other lock is taken while this one is held.
+    stop_sender: Mutex<Option<Sender<()>>>,
+    /// Never receives a value. It disconnects when the heartbeats are to stop.
+    stop_receiver: Receiver<()>,
 }
 
 impl Registration {
-    /// Returns when it is time to leave, with whether the drain has to deregister. It has to after
-    /// any attempt to register, since one that failed can have lost only its answer.
-    fn stay(&self) -> bool {
-        if self.life.wait_for(State::Ready) != State::Ready {
-            return false;
+    pub fn new(registry: Arc<dyn Registry>, instance: Instance) -> Arc<Self> {
+        let (stop_sender, stop_receiver) = bounded(0);
+        Arc::new(Self {
+            registry,
+            instance,
+            maybe_listed: Mutex::new(false),
+            stop_sender: Mutex::new(Some(stop_sender)),
+            stop_receiver,
+        })
+    }
+
+    /// Starts the heartbeat thread, and arranges to deregister when `life` drains.
+    pub fn start(self: &Arc<Self>, life: &Lifecycle) -> io::Result<()> {
+        thread::Builder::new().name("lameduck-registry".into()).spawn({
+            let (registration, life) = (self.clone(), life.clone());
+            move || registration.keep_registered(&life)
+        })?;
+        life.on_drain("registry", {
+            let (registration, life) = (self.clone(), life.clone());
+            move |deadline| Ok(registration.deregister(&life, deadline)?)
+        });
+        Ok(())
+    }
+
+    /// Stops the heartbeats, waits for one that is under way, and removes the instance. After a
+    /// success, further calls do nothing.
+    pub fn deregister(&self, life: &Lifecycle, deadline: Instant) -> io::Result<()> {
+        lock(&self.stop_sender).take();
+        let mut maybe_listed = lock(&self.maybe_listed);
+        if !*maybe_listed {
+            return Ok(());
         }
-        while self.enter() && self.beat_until_forgotten() {}
-        // After a failure here the lease runs out, or the drain tries again.
-        self.life.state() > State::Ready || self.registry.deregister(&self.instance).is_err()
+        let task = life.trace().begin_deregistration(self.instance.service());
+        let outcome = self.deregister_with_retries(deadline);
+        life.trace().end_task(task, outcome.as_ref().err().map(ToString::to_string).as_deref());
+        *maybe_listed = outcome.is_err();
+        outcome
     }
 
-    /// False if it is time to leave.
-    fn sleep(&self, time: Duration) -> bool {
-        self.life.sleep(time) && (self.wanted)()
-    }
-
-    /// False if it is time to leave first.
-    fn enter(&self) -> bool {
-        let (service, addr) = (self.instance.service(), self.instance.addr());
-        let mut pause = REGISTER_RETRY;
-        while let Err(error) = self.registry.register(&self.instance) {
-            pause = pause.min(self.registry.beat_interval());
-            log::warn!("can't register {service:?}, trying again in {pause:?}: {error}");
-            if !self.sleep(pause) {
-                return false;
-            }
-            pause *= 2;
-        }
-        log::info!("registered {service:?} at {addr}");
-        true
-    }
-
-    /// False if it is time to leave first.
-    fn beat_until_forgotten(&self) -> bool {
-        let service = self.instance.service();
-        while self.sleep(self.registry.beat_interval()) {
-            match self.registry.beat(&self.instance) {
-                Ok(Beat::Renewed) => {}
-                Ok(Beat::Forgotten) => return self.life.state() == State::Ready,
-                Err(error) => log::warn!("can't renew the lease of {service:?}: {error}"),
-            }
-        }
-        false
-    }
-
-    fn leave(&self, deadline: Instant) -> io::Result<()> {
+    fn deregister_with_retries(&self, deadline: Instant) -> io::Result<()> {
         let mut attempts = 1;
         while let Err(error) = self.registry.deregister(&self.instance) {
             if attempts == DEREGISTER_ATTEMPTS || Instant::now() + DEREGISTER_RETRY >= deadline {
@@ -120,5 +98,60 @@ impl Registration {
         }
         log::info!("deregistered {:?}", self.instance.service());
         Ok(())
+    }
+
+    /// The heartbeat thread. It registers again whenever the registry has forgotten the instance.
+    fn keep_registered(&self, life: &Lifecycle) -> Option<()> {
+        life.wait_for(State::Ready);
+        loop {
+            self.register_with_retries(life)?;
+            self.beat_until_forgotten(life)?;
+        }
+    }
+
+    /// Returns `None` if the heartbeats were stopped first.
+    fn register_with_retries(&self, life: &Lifecycle) -> Option<()> {
+        let (service, addr) = (self.instance.service(), self.instance.addr());
+        let mut pause = REGISTER_RETRY;
+        while let Err(error) = self.call_registry(life, Registry::register)? {
+            pause = pause.min(self.registry.beat_interval());
+            log::warn!("can't register {service:?}, trying again in {pause:?}: {error}");
+            self.sleep(pause)?;
+            pause *= 2;
+        }
+        log::info!("registered {service:?} at {addr}");
+        Some(())
+    }
+
+    /// Returns `None` if the heartbeats were stopped first.
+    fn beat_until_forgotten(&self, life: &Lifecycle) -> Option<()> {
+        let service = self.instance.service();
+        loop {
+            self.sleep(self.registry.beat_interval())?;
+            match self.call_registry(life, Registry::beat)? {
+                Ok(Beat::Renewed) => {}
+                Ok(Beat::Forgotten) => return Some(()),
+                Err(error) => log::warn!("can't renew the lease of {service:?}: {error}"),
+            }
+        }
+    }
+
+    /// Makes a call that can list the instance, or returns `None` if it is too late for that.
+    fn call_registry<T>(
+        &self,
+        life: &Lifecycle,
+        call: impl FnOnce(&(dyn Registry + 'static), &Instance) -> T,
+    ) -> Option<T> {
+        let mut maybe_listed = lock(&self.maybe_listed);
+        if life.state() != State::Ready || lock(&self.stop_sender).is_none() {
+            return None;
+        }
+        *maybe_listed = true;
+        Some(call(&*self.registry, &self.instance))
+    }
+
+    /// Returns `None` as soon as the heartbeats are stopped.
+    fn sleep(&self, time: Duration) -> Option<()> {
+        (self.stop_receiver.recv_timeout(time) == Err(RecvTimeoutError::Timeout)).then_some(())
     }
 }

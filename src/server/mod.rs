@@ -7,6 +7,7 @@ mod budget;
 mod builtin;
 mod dispatch;
 mod event_loop;
+mod extension;
 mod link;
 mod listener;
 #[cfg_attr(not(feature = "metrics"), path = "meter/off.rs")]
@@ -28,6 +29,7 @@ use crate::config::{Config, invalid};
 use crate::lifecycle::{IdleWindow, Lifecycle, Service};
 use crate::router::{Router, Table};
 use event_loop::EventLoop;
+pub(crate) use extension::Extension;
 use listener::Door;
 use shared::{Phase, Shared};
 
@@ -55,8 +57,7 @@ pub struct Server {
     shared: Arc<Shared>,
     local_addr: SocketAddr,
     admin_addr: Option<SocketAddr>,
-    #[cfg(feature = "fleet")]
-    fleet: crate::fleet::Provider,
+    extensions: Vec<Box<dyn Extension>>,
 }
 
 impl Server {
@@ -88,8 +89,7 @@ impl Server {
         let admin = config.admin_addr.map(|addr| listener::bind(addr, Door::Admin)).transpose()?;
         let local_addr = listener.local_addr()?;
         let admin_addr = admin.as_ref().map(TcpListener::local_addr).transpose()?;
-        #[cfg(feature = "fleet")]
-        let fleet = crate::fleet::Provider::new(&config.fleet, local_addr)?;
+        let extensions = crate::extensions(config, Some(local_addr))?;
 
         let mut loops = (0..limits.loops).map(EventLoop::new).collect::<io::Result<Vec<_>>>()?;
         loops[0].listen(Door::Main, listener::adopt(listener)?)?;
@@ -108,13 +108,7 @@ impl Server {
             // A signal came first. That is no error: `serve` does nothing, and `wait` returns.
             shared.halt();
         }
-        Ok(Self {
-            shared,
-            local_addr,
-            admin_addr,
-            #[cfg(feature = "fleet")]
-            fleet,
-        })
+        Ok(Self { shared, local_addr, admin_addr, extensions })
     }
 
     /// Serves `app`, and returns at once. The lifecycle becomes Ready when every server that is
@@ -126,8 +120,7 @@ impl Server {
     /// or a second call.
     pub fn serve(&self, app: Router) -> io::Result<()> {
         let Shared { life, builtins, routes, .. } = &*self.shared;
-        #[cfg(feature = "fleet")]
-        let app = self.fleet.wrap(app);
+        let app = self.extensions.iter().fold(app, |app, extension| extension.wrap(app));
         let table = Table::new(app, &builtins.probe_paths())?;
         if life.draining() {
             return Ok(());
@@ -135,8 +128,7 @@ impl Server {
         self.shared.meter.learn_routes(&table);
         routes.set(table).map_err(|_| invalid("this server already has its routes".into()))?;
         life.warmed_up();
-        #[cfg(feature = "fleet")]
-        self.fleet.join(life)?;
+        self.extensions.iter().try_for_each(|extension| extension.start(life))?;
         life.ready();
         // The lifecycle may have been Ready before this server was.
         self.shared.refresh();
@@ -167,6 +159,9 @@ impl Drop for Server {
         }
         log::info!("the server on {} was dropped, and stops without a drain", self.local_addr);
         let now = Instant::now();
+        for extension in &self.extensions {
+            extension.stop(&server.life, server.life.deadline_from(now));
+        }
         server.stop_accepting(IdleWindow::none(now));
         server.wait_until_empty(Door::Main, server.life.deadline_from(now));
         for lost in server.abandon() {

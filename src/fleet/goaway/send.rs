@@ -25,6 +25,7 @@ const RETRY_PAUSES: [Duration; 4] = [
     Duration::from_millis(800),
 ];
 
+#[derive(Clone)]
 pub(in crate::fleet) struct Notifier {
     consumers: Arc<Mutex<Consumers>>,
     /// Without it, each consumer knows the provider by the address that it reached.
@@ -48,16 +49,23 @@ impl Notifier {
         })
     }
 
-    pub fn tell_on_drain(&self, life: &Lifecycle) {
-        let (consumers, reporter) = (self.consumers.clone(), life.clone());
-        life.on_drain("goaway", move |deadline| {
-            let now = Instant::now();
-            // Whoever is remembered after this is told by the ReadOnly header of its response.
-            let consumers = lock(&consumers).take(now);
-            // The last third is kept back, so that even a starved host notes who was not told.
-            reporter.note(tell_all(&reporter, consumers, now + (deadline - now) * 2 / 3));
-            Ok(())
+    pub fn notify_on_drain(&self, life: &Lifecycle) {
+        life.on_drain("goaway", {
+            let (notifier, life) = (self.clone(), life.clone());
+            move |deadline| {
+                life.note(notifier.notify_all(&life, deadline));
+                Ok(())
+            }
         });
+    }
+
+    /// Sends GoAway to every remembered consumer, and returns a line that says who was told.
+    /// A consumer that calls after this learns from the `ReadOnly` header of its response.
+    pub fn notify_all(&self, life: &Lifecycle, deadline: Instant) -> String {
+        let now = Instant::now();
+        let consumers = lock(&self.consumers).take(now);
+        // The last third of the time is kept back, so that a starved host can still report.
+        tell_all(life, consumers, now + (deadline - now) * 2 / 3)
     }
 }
 
