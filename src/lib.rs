@@ -35,6 +35,7 @@ mod config;
 #[cfg(feature = "fleet")]
 pub mod fleet;
 mod lifecycle;
+#[allow(dead_code, unused_imports)]
 mod message;
 #[cfg(feature = "metrics")]
 pub mod metrics;
@@ -42,17 +43,21 @@ pub mod metrics;
 #[doc(hidden)]
 pub mod properties;
 mod proto;
+#[allow(dead_code, unused_imports)]
 mod router;
 mod server;
 mod sync;
 pub mod testing;
 
+/// The `Bytes` of the `bytes` crate, for [`Response::shared`].
+#[doc(no_inline)]
+pub use bytes::Bytes;
 pub use config::{Config, Probe};
 /// The `http` crate, whose methods, statuses, URIs and headers this one uses.
 #[doc(no_inline)]
 pub use http;
 pub use lifecycle::{Gate, Hold, Lifecycle, Report, State, Watchdog};
-pub use message::{Error, EventSender, Request, Response, Result};
+pub use message::{Ending, Error, EventSender, Request, Response, Result};
 pub use router::{Next, Router, access_log};
 pub use server::Server;
 

@@ -1,14 +1,17 @@
 //! Tests for handlers and for the order of a drain, with no socket and no sleep.
 
 use std::io::{self, Cursor, Read};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::task::Waker;
+use std::time::Instant;
 use std::{fmt, mem};
 
 use http::Method;
 
 use crate::config::Config;
 use crate::lifecycle::{Cause, Driver, Lifecycle, Report, Step};
-use crate::message::{Body, Request, Upload};
+use crate::message::{Body, Peer, Request, RouteInfo};
 use crate::proto::TOO_LARGE;
 use crate::router::{Router, Table};
 
@@ -23,7 +26,7 @@ use crate::router::{Router, Table};
 /// assert_eq!(client.get("/shout").status(), 405);
 /// # std::io::Result::Ok(())
 /// ```
-pub struct Client(Table);
+pub struct Client(Arc<Table>);
 
 impl Client {
     /// Checks the routes as [`Server::serve`](crate::Server::serve) does with the default probes.
@@ -34,7 +37,7 @@ impl Client {
     pub fn new(app: Router) -> io::Result<Self> {
         let config = Config::default();
         let reserved: Vec<_> = config.probes.iter().map(|(path, _)| path.as_str()).collect();
-        Table::new(app, &reserved).map(Self)
+        Table::new(app, &reserved).map(Arc::new).map(Self)
     }
 
     /// Sends a GET.
@@ -64,14 +67,15 @@ impl Client {
     ///
     /// If the reader of the response fails.
     pub fn send(&self, request: http::Request<impl Into<Vec<u8>>>) -> http::Response<Vec<u8>> {
-        let mut request = Request::detached(request.map(Into::into));
+        let mut request =
+            Request::detached(request.map(Into::into), Arc::new(TestPeer(self.0.clone())));
         let endpoint = self.0.find(&mut request);
         let body = request.bytes().unwrap_or_default();
-        let mut response = match self.0.upload_limit(endpoint) {
+        let mut response = match self.0.limits(endpoint).upload {
             None => self.0.run(endpoint, &mut request),
             Some(limit) if body.len() as u64 > limit => TOO_LARGE.response(),
             Some(_) => {
-                request.set_upload(Cursor::new(body.to_vec()));
+                request.set_upload(Box::new(Cursor::new(body.to_vec())));
                 self.0.run(endpoint, &mut request)
             }
         };
@@ -85,6 +89,11 @@ impl Client {
             Body::Reader(mut reader, _) => {
                 reader.read_to_end(answer.body_mut()).expect("the body of the response is read");
             }
+            Body::Shared(body) => *answer.body_mut() = body.into(),
+            Body::File(mut file) => {
+                _ = file.read_to_end(answer.body_mut()).expect("the file is read")
+            }
+            Body::Writer(writer) => writer.run(answer.body_mut()).expect("the body is written"),
             Body::Events(feed) => {
                 *answer.body_mut() = feed.take(Waker::noop().clone()).unwrap_or_default()
             }
@@ -93,7 +102,37 @@ impl Client {
     }
 }
 
-impl Upload for Cursor<Vec<u8>> {}
+struct TestPeer(Arc<Table>);
+
+impl Peer for TestPeer {
+    fn addr(&self) -> Option<SocketAddr> {
+        None
+    }
+
+    fn local_addr(&self) -> Option<SocketAddr> {
+        None
+    }
+
+    fn left(&self) -> bool {
+        false
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    fn is_trusted_proxy(&self, _: Option<IpAddr>) -> bool {
+        false
+    }
+
+    fn body_limit(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn route(&self, index: usize) -> &RouteInfo {
+        self.0.route(index)
+    }
+}
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

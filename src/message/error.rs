@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use http::StatusCode;
 
-use super::Response;
+use super::rejection::Rejection;
 
 /// What handlers and hooks return.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -46,23 +46,12 @@ impl Error {
         matches!(self.0, Audience::Log(_))
     }
 
-    pub(crate) fn response(&self) -> Response {
+    pub(super) fn for_client(&self) -> (StatusCode, &str) {
         match &self.0 {
-            Audience::Client(status, message) => explain(*status, message),
-            Audience::Log(_) => explain(StatusCode::INTERNAL_SERVER_ERROR, "internal server error"),
+            Audience::Client(status, message) => (*status, message),
+            Audience::Log(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal server error"),
         }
     }
-}
-
-/// The message may quote the client, so no browser may take it for anything but text.
-fn explain(status: StatusCode, message: &str) -> Response {
-    let mut response = Response::text(format!("{message}\n")).with_status(status);
-    let nosniff = http::HeaderValue::from_static("nosniff");
-    response.headers_mut().insert(http::header::X_CONTENT_TYPE_OPTIONS, nosniff);
-    if status == StatusCode::SERVICE_UNAVAILABLE {
-        response.headers_mut().insert(http::header::RETRY_AFTER, 1.into());
-    }
-    response
 }
 
 // `Error` is not a std error itself, or this would overlap with `From<T> for T`.
@@ -106,37 +95,3 @@ impl fmt::Debug for Error {
         }
     }
 }
-
-/// The server's own refusal of a request. The cause never quotes the client, so it is safe to log
-/// and there are only so many.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Rejection {
-    pub status: StatusCode,
-    pub cause: &'static str,
-}
-
-impl Rejection {
-    pub const fn new(status: StatusCode, cause: &'static str) -> Self {
-        Self { status, cause }
-    }
-
-    pub const fn malformed(cause: &'static str) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, cause)
-    }
-
-    pub const fn unavailable(cause: &'static str) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, cause)
-    }
-
-    pub fn response(self) -> Response {
-        explain(self.status, self.cause)
-    }
-}
-
-impl fmt::Display for Rejection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.cause)
-    }
-}
-
-impl StdError for Rejection {}

@@ -7,7 +7,8 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use percent_encoding::percent_decode_str;
 
-use super::{Error, Request, Result};
+use super::error::{Error, Result};
+use super::request::Request;
 
 impl Request {
     /// The part of the path that `{name}` or `{*name}` matched, decoded and parsed.
@@ -18,8 +19,9 @@ impl Request {
     ///
     /// A 400 if it does not parse, or a 500 if the route has no such parameter.
     pub fn param<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
-        let mut params = self.matched.iter().flat_map(|matched| &matched.params);
-        let Some((_, value)) = params.find(|(other, _)| other == name) else {
+        let mut parameters = self.route_info().into_iter().flat_map(|route| &route.parameters);
+        let parameter = parameters.find(|parameter| parameter.name == name);
+        let Some(value) = parameter.and_then(|parameter| parameter.value(self.path())) else {
             return Err(format!("the route has no parameter {{{name}}}").into());
         };
         let field = Field { kind: "path parameter", name };

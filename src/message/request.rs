@@ -1,6 +1,6 @@
 //! A request, as a handler sees it.
 
-use std::any::{Any, type_name};
+use std::any::type_name;
 use std::fmt;
 use std::io::{self, Cursor, Read};
 use std::net::SocketAddr;
@@ -8,13 +8,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::header::{AsHeaderName, HOST};
-use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
+use http::header::AsHeaderName;
+use http::{Extensions, HeaderMap, Method, Uri, Version};
 
-use super::Result;
-
-/// The most fields that a head may have.
-pub(crate) const MAX_FIELDS: usize = 100;
+use super::error::Result;
+use super::head::Head;
+use super::peer::{Peer, RouteInfo};
 
 /// A request. It owns its data, and its body has arrived whole unless its route is an
 /// [upload](crate::Router::upload).
@@ -24,47 +23,13 @@ pub struct Request {
     headers: OnceLock<Box<HeaderMap>>,
     body: Content,
     extensions: Extensions,
-    pub(crate) matched: Option<Matched>,
+    route_index: Option<usize>,
     peer: Option<Arc<dyn Peer>>,
-}
-
-/// A head that has been parsed and found valid.
-#[derive(Debug)]
-pub(crate) struct Head {
-    pub method: Method,
-    pub uri: Uri,
-    pub version: Version,
-    /// The field lines as they came, with the blank line.
-    pub fields: Bytes,
 }
 
 enum Content {
     Gathered(Cursor<Bytes>),
-    Streamed(Box<dyn Upload>),
-}
-
-/// A body that is still on its way. The server takes it back when the handler has returned.
-pub(crate) trait Upload: Read + Any + Send + Sync {}
-
-/// What a handler may know of its connection.
-pub(crate) trait Peer: Send + Sync {
-    fn addr(&self) -> SocketAddr;
-    fn local_addr(&self) -> Option<SocketAddr>;
-    fn left(&self) -> bool;
-    fn deadline(&self) -> Option<Instant>;
-}
-
-/// What routing found.
-pub(crate) struct Matched {
-    pub route: Arc<RouteInfo>,
-    /// Names and values, the values still percent-encoded.
-    pub params: Vec<(String, String)>,
-}
-
-pub(crate) struct RouteInfo {
-    /// A fallback has none.
-    pub pattern: Option<String>,
-    pub state: Extensions,
+    Streamed(Box<dyn Read + Send + Sync>),
 }
 
 impl Request {
@@ -74,20 +39,20 @@ impl Request {
             headers: OnceLock::new(),
             body: Content::Gathered(Cursor::default()),
             extensions: Extensions::new(),
-            matched: None,
+            route_index: None,
             peer,
         }
     }
 
     /// A request that came over no connection.
-    pub(crate) fn detached(request: http::Request<Vec<u8>>) -> Self {
+    pub(crate) fn detached(request: http::Request<Vec<u8>>, peer: Arc<dyn Peer>) -> Self {
         let (parts, body) = request.into_parts();
         let http::request::Parts { method, uri, version, headers, extensions, .. } = parts;
         Self {
             headers: Box::new(headers).into(),
             body: Content::Gathered(Cursor::new(body.into())),
             extensions,
-            ..Self::new(Head { method, uri, version, fields: Bytes::new() }, None)
+            ..Self::new(Head { method, uri, version, fields: Bytes::new() }, Some(peer))
         }
     }
 
@@ -149,7 +114,7 @@ impl Request {
     /// to be a label.
     #[must_use]
     pub fn route(&self) -> Option<&str> {
-        self.matched.as_ref()?.route.pattern.as_deref()
+        self.route_info()?.pattern.as_deref()
     }
 
     /// The value of this type that was given to [`Router::state`](crate::Router::state).
@@ -158,7 +123,7 @@ impl Request {
     ///
     /// A 500 if there is none. The log names the type.
     pub fn state<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
-        let found = self.matched.as_ref().and_then(|matched| matched.route.state.get());
+        let found = self.route_info().and_then(|route| route.state.get());
         let missing = || format!("`Router::state` was given no {}", type_name::<T>()).into();
         found.cloned().ok_or_else(missing)
     }
@@ -174,10 +139,10 @@ impl Request {
         &mut self.extensions
     }
 
-    /// The other end of the connection. Behind a proxy, that is the proxy.
+    /// The other end of the connection. Behind a proxy, that is the proxy. A Unix socket has none.
     #[must_use]
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        Some(self.peer.as_ref()?.addr())
+        self.peer.as_ref()?.addr()
     }
 
     /// The address at which the client reached this server.
@@ -195,7 +160,8 @@ impl Request {
         self.peer.as_ref().is_some_and(|peer| peer.left())
     }
 
-    /// Once a drain has begun, the time at which this request is abandoned.
+    /// The time at which this request is given up: the end of its route's
+    /// [timeout](crate::Router::timeout), or the deadline of a drain that has begun.
     #[must_use]
     pub fn deadline(&self) -> Option<Instant> {
         self.peer.as_ref()?.deadline()
@@ -205,34 +171,23 @@ impl Request {
         self.body = Content::Gathered(Cursor::new(body));
     }
 
-    pub(crate) fn set_upload(&mut self, upload: impl Upload) {
-        self.body = Content::Streamed(Box::new(upload));
+    /// Gives the request a body that is still arriving. A read that fails because of the client
+    /// must return an `io::Error` that wraps a `Rejection`.
+    pub(crate) fn set_upload(&mut self, upload: Box<dyn Read + Send + Sync>) {
+        self.body = Content::Streamed(upload);
     }
 
-    pub(crate) fn take_upload<T: Upload>(&mut self) -> Option<Box<T>> {
-        match std::mem::replace(&mut self.body, Content::Gathered(Cursor::default())) {
-            Content::Streamed(upload) => (upload as Box<dyn Any>).downcast().ok(),
-            Content::Gathered(_) => None,
-        }
+    pub(crate) fn set_route(&mut self, index: usize) {
+        self.route_index = Some(index);
     }
-}
 
-impl Head {
-    fn headers(&self) -> HeaderMap {
-        let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
-        let _ = httparse::parse_headers(&self.fields, &mut fields);
-        let mut headers: HeaderMap = (fields.iter())
-            .map_while(|field| {
-                let name = HeaderName::try_from(field.name).ok()?;
-                let value = HeaderValue::from_maybe_shared(self.fields.slice_ref(field.value));
-                Some((name, value.ok()?))
-            })
-            .collect();
-        // RFC 9112 §3.2.2: the host in an absolute target overrides the Host field.
-        if let Some(Ok(host)) = self.uri.authority().map(|host| host.as_str().try_into()) {
-            headers.insert(HOST, host);
-        }
-        headers
+    /// The index of the route, once the request has been routed.
+    pub(crate) fn route_index(&self) -> Option<usize> {
+        self.route_index
+    }
+
+    pub(super) fn route_info(&self) -> Option<&RouteInfo> {
+        Some(self.peer.as_ref()?.route(self.route_index?))
     }
 }
 

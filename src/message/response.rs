@@ -4,13 +4,16 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{Read, Seek, Write};
 
+use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::{EventSender, Feed, Result};
-use crate::sync::contain;
+use super::body::{Body, FileBody, Reader, Writer};
+use super::ending::{EndCallbacks, Ending};
+use super::error::Result;
+use super::events::{EventSender, Feed};
 
 const BINARY: &str = "application/octet-stream";
 
@@ -34,21 +37,19 @@ pub struct Response {
     /// Most responses have no other header, so the map is built on first use.
     headers: OnceCell<Box<HeaderMap>>,
     pub(crate) body: Body,
-}
-
-pub(crate) enum Body {
-    Whole(Cow<'static, [u8]>),
-    /// Finite, with its length if that is known. A drain waits for it.
-    Reader(Reader, Option<u64>),
-    /// Endless. A drain ends it.
-    Events(Feed),
+    end_callbacks: Option<Box<EndCallbacks>>,
 }
 
 impl Response {
     /// A response with no body.
     pub fn new(status: StatusCode) -> Self {
-        let body = Body::Whole(Cow::Borrowed(&[]));
-        Self { status, content_type: None, headers: OnceCell::new(), body }
+        Self {
+            status,
+            content_type: None,
+            headers: OnceCell::new(),
+            body: Body::EMPTY,
+            end_callbacks: None,
+        }
     }
 
     /// Plain text.
@@ -63,6 +64,11 @@ impl Response {
     /// Bytes from memory, as `application/octet-stream` unless a header says otherwise.
     pub fn bytes(bytes: impl Into<Cow<'static, [u8]>>) -> Self {
         Self::of(BINARY, Body::Whole(bytes.into()))
+    }
+
+    /// Like [`bytes`](Self::bytes), for a [`Bytes`] that many responses share without a copy.
+    pub fn shared(bytes: Bytes) -> Self {
+        Self::of(BINARY, Body::Shared(bytes))
     }
 
     /// `value` as JSON. Needs the feature `json`.
@@ -80,7 +86,32 @@ impl Response {
     /// Each read runs on a worker and may block; a slow client holds no worker. After an error the
     /// connection is cut, so that the client can't take a part for the whole.
     pub fn reader(reader: impl Read + Send + 'static) -> Self {
-        Self::of(BINARY, Body::Reader(Reader(Some(Box::new(reader))), None))
+        Self::of(BINARY, Body::Reader(Reader::new(reader), None))
+    }
+
+    /// Like [`reader`](Self::reader), with a `Content-Length`. Bytes beyond `length` are left out,
+    /// and a reader that ends early cuts the connection.
+    pub fn sized_reader(reader: impl Read + Send + 'static, length: u64) -> Self {
+        Self::of(BINARY, Body::Reader(Reader::new(reader), Some(length)))
+    }
+
+    /// A finite body that `produce` writes after the handler has returned, such as the rows of a
+    /// database cursor. A drain waits for its end. For HEAD, `produce` is not called.
+    ///
+    /// It holds a worker until it returns. Writes are buffered until `flush`, block while the
+    /// client is behind, and fail once the client has gone. After an error or a panic the
+    /// connection is cut, so that the client can't take a part for the whole.
+    ///
+    /// ```
+    /// let response = lameduck::Response::writer(|out| {
+    ///     for row in 0..1_000_000 {
+    ///         writeln!(out, "{row}")?;
+    ///     }
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn writer(produce: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static) -> Self {
+        Self::of(BINARY, Body::Writer(Writer::new(produce)))
     }
 
     /// An open file from its current position on, sent like a [`reader`](Self::reader) and with
@@ -94,8 +125,9 @@ impl Response {
         if !metadata.is_file() {
             return Err("`Response::file` needs a regular file".into());
         }
-        let length = metadata.len().saturating_sub(file.stream_position()?);
-        Ok(Self::of(BINARY, Body::Reader(Reader(Some(Box::new(file))), Some(length))))
+        let offset = file.stream_position()?;
+        let length = metadata.len().saturating_sub(offset);
+        Ok(Self::of(BINARY, Body::File(FileBody { file, offset, length })))
     }
 
     /// An endless stream of server-sent events, and the handle that feeds it. It holds no worker.
@@ -125,6 +157,7 @@ impl Response {
             content_type: Some(content_type),
             headers: OnceCell::new(),
             body,
+            end_callbacks: None,
         }
     }
 
@@ -179,20 +212,19 @@ impl Response {
     /// The body, unless it is streamed. With it, middleware can sign a response or reword an error.
     #[must_use]
     pub fn body(&self) -> Option<&[u8]> {
-        match &self.body {
-            Body::Whole(bytes) => Some(bytes),
-            Body::Reader(..) | Body::Events(_) => None,
-        }
+        self.body.in_memory()
     }
-}
 
-impl Body {
-    pub fn length(&self) -> Option<u64> {
-        match self {
-            Self::Whole(bytes) => Some(bytes.len() as u64),
-            Self::Reader(_, length) => *length,
-            Self::Events(_) => None,
-        }
+    /// Calls `callback` once, on a worker, when the last byte has been sent or the response has
+    /// been given up. Middleware uses it to time a streamed body and to learn of an abort.
+    pub fn on_end(mut self, callback: impl FnOnce(Ending) + Send + 'static) -> Self {
+        self.end_callbacks.get_or_insert_default().push(callback);
+        self
+    }
+
+    /// Takes the callbacks of [`on_end`](Self::on_end). Most responses have none.
+    pub(crate) fn take_end_callbacks(&mut self) -> Option<Box<EndCallbacks>> {
+        self.end_callbacks.take()
     }
 }
 
@@ -200,29 +232,5 @@ impl fmt::Debug for Response {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("Response").field("status", &self.status).field("headers", self.headers()))
             .finish_non_exhaustive()
-    }
-}
-
-/// The user's reader. A panic in its `read` is an error, and one in its `Drop` is logged.
-pub(crate) struct Reader(Option<Box<dyn Read + Send>>);
-
-impl Read for Reader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some(reader) = &mut self.0 else { return Ok(0) };
-        let outcome = contain(|| match reader.read(buffer) {
-            // Slicing catches a reader that claims more bytes than the buffer holds.
-            Ok(read) => Ok(buffer[..read].len()),
-            // The error is the user's value too, so it is shown and dropped in here.
-            Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
-        });
-        outcome.map_err(io::Error::other)?
-    }
-}
-
-impl Drop for Reader {
-    fn drop(&mut self) {
-        if let Err(panic) = contain(|| drop(self.0.take())) {
-            log::error!("dropping the reader of a response {}", panic.escape_debug());
-        }
     }
 }

@@ -18,7 +18,6 @@ use super::listener::Door;
 use super::slots::Slots;
 use super::sys;
 use crate::lifecycle::Lifecycle;
-use crate::message::Peer;
 use crate::proto::Pace;
 use crate::sync::lock;
 
@@ -212,20 +211,20 @@ impl Link {
     }
 }
 
-impl Peer for Link {
-    fn addr(&self) -> SocketAddr {
+impl Link {
+    pub fn addr(&self) -> SocketAddr {
         canonical(self.peer)
     }
 
-    fn local_addr(&self) -> Option<SocketAddr> {
+    pub fn local_addr(&self) -> Option<SocketAddr> {
         self.stream.local_addr().ok().map(canonical)
     }
 
-    fn left(&self) -> bool {
+    pub fn left(&self) -> bool {
         self.is_read_closed() || self.is_broken()
     }
 
-    fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Instant> {
         self.life.deadline()
     }
 }

@@ -33,7 +33,7 @@ const STUCK: Duration = Duration::from_millis(50);
 pub(super) struct Shared {
     pub life: Lifecycle,
     pub limits: Limits,
-    pub routes: OnceLock<Table>,
+    pub routes: Arc<OnceLock<Table>>,
     pub builtins: Builtins,
     pub loops: Vec<Arc<Slots>>,
     pub pool: Pool<Box<Session>, Box<EventLoop>>,
@@ -94,7 +94,7 @@ impl Shared {
             Self {
                 life: life.clone(),
                 limits,
-                routes: OnceLock::new(),
+                routes: Arc::default(),
                 builtins: Builtins::new(config, &limits),
                 loops: loops.iter().map(|event_loop| event_loop.slots.clone()).collect(),
                 pool: Pool::new(limits, loops, spawn),

@@ -180,7 +180,7 @@ impl Session {
 
     fn reject(&mut self, rejection: Rejection, server: &Shared) -> Step {
         let Rejection { status, cause } = rejection;
-        let peer = crate::message::Peer::addr(&*self.link);
+        let peer = self.link.addr();
         server.log.warn(cause, format_args!("{} to {peer}", status.as_u16()), Instant::now());
         server.meter.rejected(&mut self.stopwatch, self.home, self.link.door, rejection);
         self.answer(rejection.response())
@@ -215,12 +215,15 @@ impl Session {
     fn call(&mut self, call: Call, server: &Shared, scratch: &mut Scratch) {
         let Call { mut request, endpoint, streamed } = call;
         let routes = server.routes.get().expect("a call has found its route");
+        let lent = upload::Lent::default();
         if streamed {
             let http = std::mem::take(&mut self.http);
-            request.set_upload(Upload::new(http, self.link.clone(), server.limits.timeouts));
+            *crate::sync::lock(&lent.0) =
+                Some(Upload::new(http, self.link.clone(), server.limits.timeouts));
+            request.set_upload(Box::new(lent.clone()));
         }
         let response = routes.run(endpoint, &mut request);
-        if let Some(upload) = request.take_upload::<Upload>() {
+        if let Some(upload) = crate::sync::lock(&lent.0).take() {
             self.http = upload.into_connection();
         }
         // A client may repeat a safe request (RFC 9110 §9.2.1), so no effect is hidden from it.

@@ -1,23 +1,63 @@
 //! From the first byte of a request to the call of its handler.
 
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::{CROWDED, Call, Next, Scratch, Session, Stage, Step};
 use crate::lifecycle::State;
-use crate::message::{Rejection, Request};
+use crate::message::{Peer, Rejection, Request, RouteInfo};
 use crate::proto::Wait;
+use crate::router::Table;
 use crate::server::builtin::Answer;
+use crate::server::link::Link;
 use crate::server::shared::Shared;
 
 const STARTING: Rejection = Rejection::unavailable("the server is starting");
 const MANY_WATCHERS: Rejection =
     Rejection::unavailable("half of the connections are watching readiness already");
 
+struct LinkPeer(Arc<Link>, Arc<OnceLock<Table>>, usize);
+
+impl Peer for LinkPeer {
+    fn addr(&self) -> Option<SocketAddr> {
+        Some(self.0.addr())
+    }
+    fn local_addr(&self) -> Option<SocketAddr> {
+        self.0.local_addr()
+    }
+    fn left(&self) -> bool {
+        self.0.left()
+    }
+    fn deadline(&self) -> Option<Instant> {
+        self.0.deadline()
+    }
+    fn is_trusted_proxy(&self, _: Option<IpAddr>) -> bool {
+        false
+    }
+    fn body_limit(&self) -> u64 {
+        self.2 as u64
+    }
+    fn route(&self, index: usize) -> &RouteInfo {
+        self.1.get().expect("it was routed").route(index)
+    }
+}
+
 impl Session {
     pub(super) fn await_head(&mut self, server: &Shared, scratch: &mut Scratch) -> Step {
         match self.http.head() {
-            Ok(Some(head)) => self.route(Request::new(head, Some(self.link.clone())), server),
+            Ok(Some(head)) => self.route(
+                Request::new(
+                    head,
+                    Some(Arc::new(LinkPeer(
+                        self.link.clone(),
+                        server.routes.clone(),
+                        server.limits.body,
+                    ))),
+                ),
+                server,
+            ),
             Ok(None) => self.await_input(server, scratch),
             Err(rejection) => self.reject(rejection, server),
         }
@@ -52,7 +92,7 @@ impl Session {
         }
         let endpoint = routes.find(&mut request);
         server.meter.start(&mut self.stopwatch, endpoint);
-        let upload = routes.upload_limit(endpoint);
+        let upload = routes.limits(endpoint).upload;
         if let Err(rejection) = self.http.expect_body(upload.unwrap_or(server.limits.body as u64)) {
             return self.reject(rejection, server);
         }

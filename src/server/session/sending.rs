@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use super::{CHUNK, Next, Scratch, Session, Stage, Step, closing};
-use crate::message::{Body, Feed, Peer, Reader, Response};
+use crate::message::{Body, Feed, Reader, Response};
 use crate::proto::{Circumstances, Encoder};
 use crate::server::shared::{Phase, Shared};
 
@@ -36,8 +36,8 @@ impl Streaming {
 pub(super) fn weight(body: &Body) -> usize {
     match body {
         Body::Whole(Cow::Owned(body)) if body.len() > SMALL => body.capacity(),
-        Body::Reader(..) => CHUNK,
-        Body::Whole(_) | Body::Events(_) => 0,
+        Body::Reader(..) | Body::File(_) | Body::Writer(_) => CHUNK,
+        Body::Whole(_) | Body::Shared(_) | Body::Events(_) => 0,
     }
 }
 
@@ -70,6 +70,12 @@ impl Session {
                 self.link.set_unframed(encoder == Encoder::UntilClose);
                 Some(Source::Reader(reader))
             }
+            Body::Shared(body) => {
+                encoder.data(&body, &mut outbox.bytes);
+                None
+            }
+            Body::File(file) => Some(Source::Reader(Reader::new(file))),
+            Body::Writer(_) => unimplemented!("this server does not send a writer's body"),
             Body::Events(feed) => {
                 Some(Source::Events { feed, heartbeat: Instant::now() + HEARTBEAT, probed: false })
             }

@@ -10,7 +10,7 @@ use http::StatusCode;
 
 use super::CHUNK;
 use crate::config::Timeouts;
-use crate::message::{self, Rejection};
+use crate::message::Rejection;
 use crate::proto::{Connection, Piece, Wait};
 use crate::server::link::Link;
 use crate::server::sys;
@@ -27,7 +27,14 @@ pub(super) struct Upload {
     failure: Option<Rejection>,
 }
 
-impl message::Upload for Upload {}
+#[derive(Clone, Default)]
+pub(super) struct Lent(pub Arc<std::sync::Mutex<Option<Upload>>>);
+
+impl Read for Lent {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        crate::sync::lock(&self.0).as_mut().ok_or(io::ErrorKind::BrokenPipe)?.read(buffer)
+    }
+}
 
 impl Upload {
     pub fn new(http: Connection, link: Arc<Link>, timeouts: Timeouts) -> Self {

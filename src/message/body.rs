@@ -1,0 +1,143 @@
+//! The kinds of response body, as the server sees them.
+//!
+//! [`Reader`] and [`Writer`] hold the user's code. They never panic, but using or dropping one may
+//! block, so the server does both on a worker.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::FileExt;
+
+use bytes::Bytes;
+
+use super::error::Result;
+use super::events::Feed;
+use crate::sync::contain;
+
+/// The body of a response. A drain waits for the end of every kind but `Events`.
+pub(crate) enum Body {
+    /// Bytes that are static or belong to this response alone.
+    Whole(Cow<'static, [u8]>),
+    /// Bytes that other responses may hold too.
+    Shared(Bytes),
+    /// A stream that the server pulls from, with its length if that is known.
+    Reader(Reader, Option<u64>),
+    /// A part of a regular file.
+    File(FileBody),
+    /// A stream of unknown length that the user's code pushes.
+    Writer(Writer),
+    /// An endless stream of server-sent events, which a drain ends.
+    Events(Feed),
+}
+
+impl Body {
+    pub const EMPTY: Self = Self::Whole(Cow::Borrowed(&[]));
+
+    /// The length in bytes, if it is known before the body is sent.
+    pub fn length(&self) -> Option<u64> {
+        match self {
+            Self::Whole(bytes) => Some(bytes.len() as u64),
+            Self::Shared(bytes) => Some(bytes.len() as u64),
+            Self::Reader(_, length) => *length,
+            Self::File(file) => Some(file.length),
+            Self::Writer(_) | Self::Events(_) => None,
+        }
+    }
+
+    /// The bytes, if the body is in memory.
+    pub fn in_memory(&self) -> Option<&[u8]> {
+        match self {
+            Self::Whole(bytes) => Some(bytes),
+            Self::Shared(bytes) => Some(bytes),
+            Self::Reader(..) | Self::File(_) | Self::Writer(_) | Self::Events(_) => None,
+        }
+    }
+}
+
+/// The part of a file that is still to be sent. The file's own position is neither used nor moved.
+///
+/// The file may have shrunk since it was measured, so it can end before `length` reaches zero.
+pub(crate) struct FileBody {
+    pub file: File,
+    pub offset: u64,
+    pub length: u64,
+}
+
+/// Reads at `offset`, and advances it.
+impl Read for FileBody {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.length.min(buffer.len() as u64) as usize;
+        let read = self.file.read_at(&mut buffer[..wanted], self.offset)?;
+        self.offset += read as u64;
+        self.length -= read as u64;
+        Ok(read)
+    }
+}
+
+/// The user's reader. A panic in its `read` becomes an error, and one in its `Drop` is logged.
+pub(crate) struct Reader(Option<Box<dyn Read + Send>>);
+
+impl Reader {
+    pub fn new(reader: impl Read + Send + 'static) -> Self {
+        Self(Some(Box::new(reader)))
+    }
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(reader) = &mut self.0 else { return Ok(0) };
+        let outcome = contain(|| match reader.read(buffer) {
+            // Slicing panics if the reader claims more bytes than the buffer holds.
+            Ok(read) => Ok(buffer[..read].len()),
+            // Showing and dropping the error run the user's code too, so they happen in here.
+            Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
+        });
+        outcome.map_err(io::Error::other)?
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        drop_contained("the reader of a response", self.0.take());
+    }
+}
+
+type Produce = Box<dyn FnOnce(&mut dyn Write) -> Result<()> + Send>;
+
+/// The user's function that writes a body. A panic in it becomes an error, and one in its `Drop`
+/// is logged.
+pub(crate) struct Writer(Option<Produce>);
+
+impl Writer {
+    /// Small writes are collected up to this size before they reach the server.
+    const BUFFER: usize = 16 << 10;
+
+    pub fn new(produce: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static) -> Self {
+        Self(Some(Box::new(produce)))
+    }
+
+    /// Writes the whole body to `output`, which blocks to slow the producer down and fails to stop
+    /// it. Writes are buffered here, so `output` should send what it gets at once.
+    ///
+    /// After an error the body is incomplete, and the response must be cut.
+    pub fn run(mut self, output: &mut dyn Write) -> io::Result<()> {
+        let Some(produce) = self.0.take() else { return Ok(()) };
+        let mut output = BufWriter::with_capacity(Self::BUFFER, output);
+        // Showing and dropping the error run the user's code too, so they happen in here.
+        let outcome = contain(|| produce(&mut output).map_err(|error| error.to_string()));
+        let flushed = output.flush();
+        outcome.and_then(|result| result).map_err(io::Error::other).and(flushed)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        drop_contained("the writer of a response", self.0.take());
+    }
+}
+
+fn drop_contained<T>(what: &str, value: T) {
+    if let Err(panic) = contain(|| drop(value)) {
+        log::error!("dropping {what} {}", panic.escape_debug());
+    }
+}

@@ -1,0 +1,58 @@
+//! Tells an app when and how a response ended.
+
+use std::mem;
+
+use crate::sync::contain;
+
+/// How a response ended. See [`Response::on_end`](crate::Response::on_end).
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    complete: bool,
+    body_bytes: u64,
+}
+
+impl Ending {
+    /// Whether all of the response was handed to the operating system. It was not if the client
+    /// left, the body failed, a drain ran out of time, or another response took its place.
+    #[must_use]
+    pub fn is_complete(&self) -> bool {
+        self.complete
+    }
+
+    /// How many bytes of the body were sent, without framing.
+    #[must_use]
+    pub fn body_bytes(&self) -> u64 {
+        self.body_bytes
+    }
+}
+
+/// The callbacks of one response. They are the user's code, so run and drop this on a worker.
+///
+/// Each is called exactly once: dropping this reports a response of which nothing was sent.
+#[derive(Default)]
+pub(crate) struct EndCallbacks(Vec<Box<dyn FnOnce(Ending) + Send>>);
+
+impl EndCallbacks {
+    pub(super) fn push(&mut self, callback: impl FnOnce(Ending) + Send + 'static) {
+        self.0.push(Box::new(callback));
+    }
+
+    /// Calls each in the order in which they were added. A panic is logged.
+    pub fn run(mut self, completed: bool, body_bytes: u64) {
+        self.call(Ending { complete: completed, body_bytes });
+    }
+
+    fn call(&mut self, ending: Ending) {
+        for callback in mem::take(&mut self.0) {
+            if let Err(panic) = contain(|| callback(ending)) {
+                log::error!("a callback for the end of a response {}", panic.escape_debug());
+            }
+        }
+    }
+}
+
+impl Drop for EndCallbacks {
+    fn drop(&mut self) {
+        self.call(Ending { complete: false, body_bytes: 0 });
+    }
+}

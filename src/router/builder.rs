@@ -1,0 +1,204 @@
+//! The public builder of routes. It only collects them; the table checks them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Extensions, HeaderMap, Method};
+
+use super::middleware::{Handler, Middleware, Next, RefusalHook};
+use crate::message::{Request, Response, Result};
+
+/// The routes of an app. A handler may block for as long as it likes.
+///
+/// In a path, `{name}` stands for one segment, and a final `{*name}` for all that is left, which
+/// can't be nothing. A fixed segment wins over a parameter. A GET route answers HEAD too. An unknown
+/// path gets 404, and a known one with another method 405.
+/// Routes that conflict are reported by [`Server::serve`](crate::Server::serve).
+///
+/// ```
+/// use lameduck::{Response, Router};
+///
+/// let users = Router::new().get("/{id}", |req| {
+///     let id: u64 = req.param("id")?;
+///     Ok(Response::text(format!("user {id}")))
+/// });
+/// let app = Router::new().nest("/users", users).wrap(lameduck::access_log);
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Router {
+    pub(super) routes: Vec<Route>,
+    pub(super) nested: Vec<(String, Router)>,
+    pub(super) fallback: Option<Handler>,
+    pub(super) middleware: Vec<Middleware>,
+    pub(super) refusal_hooks: Vec<RefusalHook>,
+    pub(super) state: Extensions,
+    pub(super) concurrency_limit: Option<usize>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) body_limit: Option<u64>,
+}
+
+pub(super) struct Route {
+    pub method: Method,
+    pub path: String,
+    pub handler: Handler,
+    /// The limit of the body, if it is streamed to the handler.
+    pub upload_limit: Option<u64>,
+}
+
+impl Router {
+    /// A router with no routes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a route for GET and HEAD.
+    pub fn get<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.route(Method::GET, path, handler)
+    }
+
+    /// Adds a route for POST.
+    pub fn post<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.route(Method::POST, path, handler)
+    }
+
+    /// Adds a route for PUT.
+    pub fn put<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.route(Method::PUT, path, handler)
+    }
+
+    /// Adds a route for PATCH.
+    pub fn patch<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.route(Method::PATCH, path, handler)
+    }
+
+    /// Adds a route for DELETE.
+    pub fn delete<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.route(Method::DELETE, path, handler)
+    }
+
+    /// Adds a route for any one method.
+    pub fn route<H>(mut self, method: Method, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        let handler = Arc::new(handler);
+        self.routes.push(Route { method, path: path.into(), handler, upload_limit: None });
+        self
+    }
+
+    /// Adds a route whose handler starts with the head, and reads a body of up to `limit` bytes
+    /// from [`Request::body`] as it comes. `LAMEDUCK_MAX_BODY` does not apply.
+    ///
+    /// It holds a worker while the client sends. A client that waits for `100 Continue` gets it at
+    /// the first read, so the handler can refuse the body before it is sent.
+    pub fn upload<H>(mut self, method: Method, path: &str, limit: u64, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        let handler = Arc::new(handler);
+        self.routes.push(Route { method, path: path.into(), handler, upload_limit: Some(limit) });
+        self
+    }
+
+    /// Serves the routes of `inner` under `prefix`, where its `/` is the prefix itself. They get
+    /// this router's middleware and state as well as their own. The prefix `/` merges two routers.
+    pub fn nest(mut self, prefix: &str, inner: Router) -> Self {
+        self.nested.push((prefix.into(), inner));
+        self
+    }
+
+    /// Sets the handler for paths that no route has. In a nested router, it takes those under the
+    /// prefix.
+    pub fn fallback<H>(mut self, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.fallback = Some(Arc::new(handler));
+        self
+    }
+
+    /// Runs `middleware` around every route of this router, whether that was added before or after,
+    /// and around its 405s and its fallback. The first that was added is the outermost. A 404
+    /// passes through that of the outermost router only, and probes through none.
+    ///
+    /// ```
+    /// # use lameduck::Router;
+    /// let app = Router::new().wrap(|req, next| next.run(req).with_header("x-frame-options", "deny"));
+    /// ```
+    pub fn wrap<M>(mut self, middleware: M) -> Self
+    where
+        M: Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.middleware.push(Arc::new(middleware));
+        self
+    }
+
+    /// Shares `value` with every route, through [`Request::state`]. There is one for each type.
+    pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.state.insert(Arc::new(value));
+        self
+    }
+
+    /// Lets at most `max` requests to this router's routes, taken together, be under way at once.
+    /// A request counts until its response has been sent. The others wait without holding a
+    /// worker, so routes that hang can't starve the rest of the app.
+    ///
+    /// The limits of the routers around this one apply as well.
+    pub fn concurrency_limit(mut self, max: usize) -> Self {
+        self.concurrency_limit = Some(max);
+        self
+    }
+
+    /// Answers the client with an error if a handler of this router has not returned within
+    /// `timeout`. A thread can't be stopped, so the handler runs on; it can watch
+    /// [`Request::deadline`]. A nested router's own timeout replaces this one.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Replaces `LAMEDUCK_MAX_BODY` for this router's routes. Their bodies still arrive whole, and
+    /// count toward `LAMEDUCK_MAX_BUFFERED`. A nested router's own limit replaces this one, and an
+    /// [`upload`](Self::upload) keeps its own.
+    pub fn body_limit(mut self, bytes: u64) -> Self {
+        self.body_limit = Some(bytes);
+        self
+    }
+
+    /// Lets `hook` add headers when the server itself refuses a request, as with a 413 or a 503.
+    /// No middleware sees those responses, and a browser hides them from a page of another origin
+    /// unless they have CORS headers. A request whose head can't be parsed reaches no hook.
+    ///
+    /// The hook runs on the event loop, so it must not block.
+    pub fn on_refusal<H>(mut self, hook: H) -> Self
+    where
+        H: Fn(&Request, &mut HeaderMap) + Send + Sync + 'static,
+    {
+        self.refusal_hooks.push(Arc::new(hook));
+        self
+    }
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let routes = self.routes.iter().map(|route| (&route.method, &route.path));
+        f.debug_list().entries(routes).entries(&self.nested).finish()
+    }
+}

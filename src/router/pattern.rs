@@ -1,0 +1,67 @@
+//! The syntax of route patterns.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+
+use crate::message::Parameter;
+
+/// Accepts only the documented patterns, so that the matcher can be replaced.
+pub(super) fn check(path: &str) -> Result<(), String> {
+    let is_sound = |segment: &str| match segment.strip_prefix('{').and_then(|s| s.strip_suffix('}'))
+    {
+        Some(name) => {
+            let name = name.strip_prefix('*').unwrap_or(name);
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+        }
+        None => !segment.contains(['{', '}', '?', '#']) && !segment.starts_with([':', '*']),
+    };
+    (path.starts_with('/') && path.split('/').all(is_sound)).then_some(()).ok_or_else(|| {
+        format!("the route {path:?} is not valid; write it like /users/{{id}} or /files/{{*rest}}")
+    })
+}
+
+/// Checks a whole pattern, with the prefixes of the routers around it.
+pub(super) fn check_parameters(pattern: &str) -> Result<(), String> {
+    // The matcher panics past 25, and a fallback adds one.
+    const MOST: usize = 24;
+    let mut names = BTreeSet::new();
+    for parameter in pattern.split('/').filter(|segment| segment.starts_with('{')) {
+        let name = parameter.trim_matches(['{', '*', '}']);
+        if !names.insert(name) {
+            return Err(format!("the route {pattern} has two parameters called `{name}`"));
+        } else if names.len() > MOST {
+            return Err(format!("the route {pattern} has more than {MOST} parameters"));
+        }
+    }
+    Ok(())
+}
+
+/// A pattern as clients spell it: paths are matched before they are decoded.
+pub(super) fn as_sent(pattern: &str) -> String {
+    let encoded = utf8_percent_encode(pattern, &const { CONTROLS.add(b' ') }).to_string();
+    upper_case_escapes(&encoded).into_owned()
+}
+
+/// `%c3` and `%C3` are the same path (RFC 3986 §6.2.2.1), and clients send both.
+pub(super) fn upper_case_escapes(path: &str) -> Cow<'_, str> {
+    let mut spelled = Cow::Borrowed(path);
+    for (percent, _) in path.match_indices('%') {
+        let digits = percent + 1..percent + 3;
+        if path.get(digits.clone()).is_some_and(|hex| hex.bytes().all(|b| b.is_ascii_hexdigit())) {
+            spelled.to_mut()[digits].make_ascii_uppercase();
+        }
+    }
+    spelled
+}
+
+/// The parameters of a pattern that has been checked.
+pub(super) fn parameters(pattern: &str) -> Vec<Parameter> {
+    let parameter = |(segment, text): (usize, &str)| {
+        let name = text.strip_prefix('{')?.strip_suffix('}')?;
+        let takes_rest = name.starts_with('*');
+        Some(Parameter { name: name.trim_start_matches('*').into(), segment, takes_rest })
+    };
+    pattern.split('/').enumerate().filter_map(parameter).collect()
+}
