@@ -39,6 +39,7 @@ mod lifecycle;
 mod message;
 #[cfg(feature = "metrics")]
 pub mod metrics;
+mod net;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod properties;
@@ -52,7 +53,7 @@ pub mod testing;
 /// The `Bytes` of the `bytes` crate, for [`Response::shared`].
 #[doc(no_inline)]
 pub use bytes::Bytes;
-pub use config::{Config, Probe};
+pub use config::{Config, Platform, Probe, ReloadSignal};
 /// The `http` crate, whose methods, statuses, URIs and headers this one uses.
 #[doc(no_inline)]
 pub use http;

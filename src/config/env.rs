@@ -1,15 +1,33 @@
-//! Reads settings as people type them.
+//! Reads the settings from environment variables.
 
+use std::ffi::OsString;
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::time::Duration;
+use std::net::Ipv4Addr;
 
-use fundu::{CustomDurationParser, SYSTEMD_TIME_UNITS};
+use super::address::Address;
+use super::error::invalid;
+use super::parse::{
+    Parsed, address, count, duration, file_mode, optional, platform, reload_signal, size, switch,
+};
+use super::platform::{Platform, is_container_init};
+use super::proxies::TrustedProxies;
+use super::settings::{Config, Secret};
 
-use super::{Config, Secret, invalid};
+/// Not a setting: in a reload, the old process describes its listeners to the new one in this.
+pub(crate) const HANDOVER_VARIABLE: &str = "LAMEDUCK_HANDOVER";
 
-/// The value, or the rest of the sentence that begins `NAME="value" is not`.
-type Parsed<T> = Result<T, &'static str>;
+impl Config {
+    /// Reads `PORT` and the `LAMEDUCK_*` variables, and detects the [`Platform`]. A variable that is
+    /// empty counts as unset.
+    ///
+    /// # Errors
+    ///
+    /// A value that can't be read, or that contradicts another. The message names the variable.
+    pub fn from_env() -> io::Result<Self> {
+        let text = |os: OsString| os.to_string_lossy().into_owned();
+        read(std::env::vars_os().map(|(name, value)| (text(name), text(value))))
+    }
+}
 
 pub(crate) fn read(variables: impl IntoIterator<Item = (String, String)>) -> io::Result<Config> {
     let mut given: Vec<_> =
@@ -17,7 +35,12 @@ pub(crate) fn read(variables: impl IntoIterator<Item = (String, String)>) -> io:
     if given.iter().any(|(name, _)| name == "LAMEDUCK_ADDR") {
         given.retain(|(name, _)| name != "PORT");
     }
-    let mut config = Config::default();
+    let mut config = Config {
+        platform: Platform::detect(&given, is_container_init),
+        platform_is_detected: true,
+        is_from_env: true,
+        ..Config::default()
+    };
     for (name, value) in given {
         set(&mut config, &name, value.trim())
             .map_err(|wanted| invalid(format!("{name}={value:?} is not {wanted}")))?;
@@ -28,30 +51,52 @@ pub(crate) fn read(variables: impl IntoIterator<Item = (String, String)>) -> io:
 
 fn set(config: &mut Config, name: &str, value: &str) -> Parsed<()> {
     match name {
-        "PORT" => config.addr.set_port(value.parse().or(Err("a port; write 8080"))?),
-        "LAMEDUCK_ADDR" => config.addr = address(value)?,
-        "LAMEDUCK_ADMIN_ADDR" if switch(value) == Ok(false) && value != "0" => {}
-        "LAMEDUCK_ADMIN_ADDR" => config.admin_addr = Some(address(value)?),
+        "PORT" => {
+            let port = value.parse().or(Err("a port; write 8080"))?;
+            config.addr = Address::Tcp((Ipv4Addr::UNSPECIFIED, port).into());
+            config.addr_was_set = true;
+        }
+        "LAMEDUCK_ADDR" => {
+            config.addr = address(value)?;
+            config.addr_was_set = true;
+        }
+        "LAMEDUCK_ADMIN_ADDR" => config.admin_addr = optional(value, address)?,
+        "LAMEDUCK_SOCKET_MODE" => config.socket_mode = Some(file_mode(value)?),
+        "LAMEDUCK_PLATFORM" => {
+            config.platform = platform(value)?;
+            config.platform_is_detected = false;
+        }
+        "LAMEDUCK_RELOAD_SIGNAL" => config.reload_signal = optional(value, reload_signal)?,
         "LAMEDUCK_GRACE" => config.grace = Some(duration(value)?),
         "LAMEDUCK_DRAIN_MIN" => config.drain_min = Some(duration(value)?),
-        "LAMEDUCK_DRAIN_QUIET" => config.drain_quiet = duration(value)?,
+        "LAMEDUCK_DRAIN_QUIET" => config.drain_quiet = Some(duration(value)?),
         "LAMEDUCK_DRAIN_MAX" => config.drain_max = Some(duration(value)?),
-        "LAMEDUCK_DRAIN_IDLE" => config.drain_idle = duration(value)?,
+        "LAMEDUCK_DRAIN_IDLE" => config.drain_idle = Some(duration(value)?),
         "LAMEDUCK_WORKERS" => config.workers = count(value)?,
         "LAMEDUCK_LOOPS" => config.loops = Some(count(value)?),
         "LAMEDUCK_MAX_QUEUED" => config.max_queued = count(value)?,
         "LAMEDUCK_MAX_CONNECTIONS" => config.max_connections = Some(count(value)?),
+        "LAMEDUCK_QUEUE_TIMEOUT" => config.queue_timeout = duration(value)?,
+        "LAMEDUCK_MAX_CONNECTION_AGE" => config.max_connection_age = optional(value, duration)?,
         "LAMEDUCK_MAX_BODY" => config.max_body = Some(size(value)?),
         "LAMEDUCK_MAX_BUFFERED" => config.max_buffered = Some(size(value)?),
         "LAMEDUCK_HEADER_TIMEOUT" => config.timeouts.header = duration(value)?,
         "LAMEDUCK_STALL_TIMEOUT" => config.timeouts.stall = duration(value)?,
         "LAMEDUCK_IDLE_TIMEOUT" => config.timeouts.idle = duration(value)?,
         "LAMEDUCK_TOKEN" => config.token = Some(Secret(value.into())),
+        "LAMEDUCK_TRUSTED_PROXIES" => {
+            let proxies = optional(value, |list| Ok(TrustedProxies::new([list])))?;
+            config.trusted_proxies = proxies.unwrap_or_default();
+        }
+        "LAMEDUCK_TLS_CERT" => config.tls.cert = optional(value, |path| Ok(path.into()))?,
+        "LAMEDUCK_TLS_KEY" => config.tls.key = optional(value, |path| Ok(path.into()))?,
+        "LAMEDUCK_TLS_CLIENT_CA" => config.tls.client_ca = optional(value, |path| Ok(path.into()))?,
         "LAMEDUCK_GOAWAY" => config.fleet.goaway = switch(value)?,
         "LAMEDUCK_REGISTRY" if switch(value) == Ok(false) => {}
         "LAMEDUCK_REGISTRY" => config.fleet.registry = Some(Secret(value.into())),
         "LAMEDUCK_SERVICE" => config.fleet.service = Some(value.into()),
         "LAMEDUCK_ADVERTISE" => config.fleet.advertise = Some(value.into()),
+        HANDOVER_VARIABLE => {}
         // Never fatal: a Kubernetes Service named `lameduck` injects LAMEDUCK_PORT and more.
         _ if name.to_ascii_uppercase().starts_with("LAMEDUCK_") => {
             log::warn!("{name:?} is not a setting and is ignored");
@@ -61,49 +106,10 @@ fn set(config: &mut Config, name: &str, value: &str) -> Parsed<()> {
     Ok(())
 }
 
-fn address(value: &str) -> Parsed<SocketAddr> {
-    let full = match value.trim_start_matches(':').parse::<u16>() {
-        Ok(port) if !value.starts_with("::") => format!("0.0.0.0:{port}"),
-        _ => value.to_owned(),
-    };
-    // `localhost` names ::1 too, and more clients reach 127.0.0.1.
-    let found = full.to_socket_addrs().into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
-    found.ok_or("an address; write 0.0.0.0:8080 or [::]:8080")
-}
-
-pub(crate) fn duration(value: &str) -> Parsed<Duration> {
-    let parser = CustomDurationParser::builder()
-        .time_units(&SYSTEMD_TIME_UNITS)
-        .allow_time_unit_delimiter()
-        .parse_multiple(None)
-        .disable_infinity()
-        .build();
-    let parsed = parser.parse(&value.to_lowercase()).ok();
-    parsed.and_then(|parsed| parsed.try_into().ok()).ok_or("a duration; write 30s or 500ms")
-}
-
-fn size(value: &str) -> Parsed<usize> {
-    // The parser overflows as it rounds a number that is longer than any `u64`.
-    let short = value.bytes().filter(u8::is_ascii_digit).count() <= 20;
-    let parsed = short.then(|| parse_size::parse_size(value).ok()).flatten();
-    parsed.and_then(|parsed| parsed.try_into().ok()).ok_or("a size; write 2MiB or 65536")
-}
-
-fn count(value: &str) -> Parsed<usize> {
-    value.parse().or(Err("a whole number; write 64"))
-}
-
-fn switch(value: &str) -> Parsed<bool> {
-    match value.to_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err("a switch; write true or false"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::signal::ReloadSignal;
 
     fn config(variables: &[(&str, &str)]) -> io::Result<Config> {
         read(variables.iter().map(|&(name, value)| (name.into(), value.into())))
@@ -144,6 +150,35 @@ mod tests {
     }
 
     #[test]
+    fn the_settings_for_one_host_are_read_as_people_type_them() {
+        let one = |name, value| config(&[(name, value)]).unwrap();
+        for typed in ["unix:/run/App.sock", "UNIX:/run/App.sock", "unix:///run/App.sock"] {
+            assert_eq!(one("LAMEDUCK_ADDR", typed).addr, Address::Unix("/run/App.sock".into()));
+        }
+        for typed in ["660", "0660", "0o660"] {
+            assert_eq!(one("LAMEDUCK_SOCKET_MODE", typed).socket_mode, Some(0o660));
+        }
+        for (typed, signal) in [
+            ("SIGHUP", Some(ReloadSignal::Sighup)),
+            ("hup", Some(ReloadSignal::Sighup)),
+            ("USR2", Some(ReloadSignal::Sigusr2)),
+            ("off", None),
+        ] {
+            assert_eq!(one("LAMEDUCK_RELOAD_SIGNAL", typed).reload_signal, signal);
+        }
+        assert_eq!(one("LAMEDUCK_MAX_CONNECTION_AGE", "off").max_connection_age, None);
+    }
+
+    #[test]
+    fn a_platform_that_is_set_overrules_the_one_detected() {
+        let fly = ("FLY_APP_NAME", "shop");
+        assert_eq!(config(&[fly]).unwrap().platform, Platform::Fly);
+        for (typed, platform) in [("none", Platform::None), ("Cloud Run", Platform::CloudRun)] {
+            assert_eq!(config(&[fly, ("LAMEDUCK_PLATFORM", typed)]).unwrap().platform, platform);
+        }
+    }
+
+    #[test]
     fn a_bad_value_is_refused_by_name() {
         for (name, value) in [
             ("PORT", "99999"),
@@ -160,6 +195,22 @@ mod tests {
             ("LAMEDUCK_MAX_BODY", "184467440737095516159"),
             ("LAMEDUCK_HEADER_TIMEOUT", "0"),
             ("LAMEDUCK_GOAWAY", "perhaps"),
+            ("LAMEDUCK_ADDR", "unix:"),
+            ("LAMEDUCK_ADDR", "unix://run/app.sock"),
+            ("LAMEDUCK_ADDR", "unix:@app"),
+            ("LAMEDUCK_ADDR", "/run/app.sock"),
+            ("LAMEDUCK_SOCKET_MODE", "rw"),
+            ("LAMEDUCK_SOCKET_MODE", "680"),
+            ("LAMEDUCK_SOCKET_MODE", "1777"),
+            ("LAMEDUCK_PLATFORM", "mainframe"),
+            ("LAMEDUCK_RELOAD_SIGNAL", "SIGTERM"),
+            ("LAMEDUCK_QUEUE_TIMEOUT", "0"),
+            ("LAMEDUCK_MAX_CONNECTION_AGE", "0"),
+            ("LAMEDUCK_TRUSTED_PROXIES", "10.0.0.0/33"),
+            ("LAMEDUCK_TRUSTED_PROXIES", "10.0.0.1, proxy"),
+            ("LAMEDUCK_TLS_CERT", "cert.pem"),
+            ("LAMEDUCK_TLS_KEY", "key.pem"),
+            ("LAMEDUCK_TLS_CLIENT_CA", "ca.pem"),
         ] {
             let error = config(&[(name, value)]).unwrap_err().to_string();
             assert!(error.starts_with(name), "{name}={value}: {error}");

@@ -1,12 +1,12 @@
 //! Listening sockets.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 
 use mio::Token;
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::config::refusal;
+use crate::config::{Address, refusal};
 
 /// Room for a burst of connections. The kernel caps it at `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
@@ -24,7 +24,8 @@ impl Door {
     }
 }
 
-pub(super) fn bind(addr: SocketAddr, door: Door) -> io::Result<TcpListener> {
+pub(super) fn bind(addr: &Address, door: Door) -> io::Result<TcpListener> {
+    let addr = addr.tcp().ok_or(io::ErrorKind::Unsupported)?;
     let bind = || {
         let socket = Socket::new(Domain::for_address(addr), Type::STREAM, None)?;
         // A replacement must not have to wait out the TIME_WAIT of the connections before it.

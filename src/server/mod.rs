@@ -17,7 +17,6 @@ mod pool;
 mod session;
 mod shared;
 mod slots;
-mod sys;
 mod throttle;
 
 use std::net::{SocketAddr, TcpListener};
@@ -27,6 +26,7 @@ use std::{fmt, io};
 
 use crate::config::{Config, invalid};
 use crate::lifecycle::{IdleWindow, Lifecycle, Service};
+use crate::net::sys;
 use crate::router::{Router, Table};
 use event_loop::EventLoop;
 pub(crate) use extension::Extension;
@@ -68,7 +68,7 @@ impl Server {
     ///
     /// Settings that contradict each other, an address that is in use, or no threads to be had.
     pub fn bind(config: &Config, life: &Lifecycle) -> io::Result<Self> {
-        Self::from_listener(listener::bind(config.addr, Door::Main)?, config, life)
+        Self::from_listener(listener::bind(&config.addr, Door::Main)?, config, life)
     }
 
     /// Like [`bind`](Self::bind), on a listener that the program has made or inherited. It is made
@@ -86,7 +86,8 @@ impl Server {
         let descriptors = sys::descriptor_limit();
         sys::grow_descriptor_table(&listener, descriptors);
         let limits = config.limits(descriptors);
-        let admin = config.admin_addr.map(|addr| listener::bind(addr, Door::Admin)).transpose()?;
+        let admin =
+            config.admin_addr.as_ref().map(|addr| listener::bind(addr, Door::Admin)).transpose()?;
         let local_addr = listener.local_addr()?;
         let admin_addr = admin.as_ref().map(TcpListener::local_addr).transpose()?;
         let extensions = crate::extensions(config, Some(local_addr))?;

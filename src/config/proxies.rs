@@ -1,0 +1,111 @@
+//! The proxies whose word on a client's address is believed.
+
+use std::net::IpAddr;
+
+/// The value of `LAMEDUCK_TRUSTED_PROXIES`.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TrustedProxies {
+    ranges: Vec<Range>,
+    unix_peers: bool,
+    /// The first entry that could not be read. A builder method can't fail, so this waits for
+    /// `Config::check`.
+    unreadable: Option<String>,
+}
+
+#[allow(dead_code)]
+impl TrustedProxies {
+    /// Each of `lists` holds entries with commas or spaces between them.
+    pub(super) fn new(lists: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let mut proxies = Self::default();
+        for list in lists {
+            for entry in list.as_ref().split(',').flat_map(str::split_whitespace) {
+                if entry.trim_end_matches(':').eq_ignore_ascii_case("unix") {
+                    proxies.unix_peers = true;
+                } else if let Some(range) = Range::parse(entry) {
+                    proxies.ranges.push(range);
+                } else {
+                    proxies.unreadable.get_or_insert_with(|| entry.into());
+                }
+            }
+        }
+        proxies
+    }
+
+    /// Whether `ip` is that of a trusted proxy. An IPv4 address is the same one in its IPv6 form,
+    /// `::ffff:10.0.0.1`, which is how a listener on `[::]` reports it.
+    pub fn contains(&self, ip: IpAddr) -> bool {
+        self.ranges.iter().any(|range| range.contains(ip))
+    }
+
+    /// Whether a peer on a Unix socket, which has no address, is a trusted proxy.
+    pub fn contains_unix_peers(&self) -> bool {
+        self.unix_peers
+    }
+
+    pub(super) fn fault(&self) -> Option<String> {
+        let entry = self.unreadable.as_ref()?;
+        Some(format!(
+            "LAMEDUCK_TRUSTED_PROXIES has {entry:?}, which is not an address or a range; write \
+             10.0.0.0/8, ::1 or unix"
+        ))
+    }
+}
+
+/// The addresses that start with the same `prefix` bits as `network`.
+#[derive(Clone, Copy, Debug)]
+struct Range {
+    network: IpAddr,
+    prefix: u32,
+}
+
+impl Range {
+    fn parse(entry: &str) -> Option<Self> {
+        let (ip, prefix) = entry.split_once('/').map_or((entry, None), |(ip, p)| (ip, Some(p)));
+        let written: IpAddr = ip.trim_matches(['[', ']']).parse().ok()?;
+        let prefix = prefix.map_or(Some(width(written)), |prefix| prefix.parse().ok())?;
+        let host_bits = width(written).checked_sub(prefix)?;
+        let network = written.to_canonical();
+        Some(Self { network, prefix: width(network).checked_sub(host_bits)? })
+    }
+
+    fn contains(self, ip: IpAddr) -> bool {
+        let same_leading_bits = match (self.network, ip.to_canonical()) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        same_leading_bits >= self.prefix
+    }
+}
+
+fn width(ip: IpAddr) -> u32 {
+    if ip.is_ipv4() { 32 } else { 128 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_holds_exactly_its_addresses() {
+        for (list, ip, is_trusted) in [
+            ("10.0.0.0/8", "10.255.255.255", true),
+            ("10.0.0.0/8", "11.0.0.0", false),
+            ("10.0.0.0/8", "::ffff:10.0.0.1", true),
+            ("::ffff:10.0.0.0/104", "10.9.9.9", true),
+            ("::ffff:10.0.0.0/104", "11.9.9.9", false),
+            ("10.0.0.1", "10.0.0.0", false),
+            ("10.0.0.1, [::1] fd00::/8", "::1", true),
+            ("10.0.0.1, [::1] fd00::/8", "FDFF::1", true),
+            ("10.0.0.1, [::1] fd00::/8", "fe00::1", false),
+            ("0.0.0.0/0", "192.0.2.1", true),
+            ("0.0.0.0/0", "::1", false),
+            ("unix", "127.0.0.1", false),
+        ] {
+            let proxies = TrustedProxies::new([list]);
+            assert_eq!(proxies.fault(), None);
+            assert_eq!(proxies.contains(ip.parse().unwrap()), is_trusted, "{ip} in {list}");
+            assert_eq!(proxies.contains_unix_peers(), list == "unix");
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Listening sockets, TCP or Unix.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use socket2::{Domain, Socket, Type};
+
+use super::socket_file::SocketFile;
+use crate::config::{Address, refusal};
+
+/// Room for a burst of connections. The kernel caps it at `net.core.somaxconn`.
+const BACKLOG: i32 = 4096;
+
+/// What a listener is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ListenerRole {
+    /// The app's routes, and the probes.
+    App,
+    /// The probes, `/offline` and `/metrics`.
+    Admin,
+}
+
+impl ListenerRole {
+    /// The variable that sets the address of such a listener.
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::App => "LAMEDUCK_ADDR",
+            Self::Admin => "LAMEDUCK_ADMIN_ADDR",
+        }
+    }
+}
+
+/// A non-blocking listening socket.
+///
+/// Dropping it closes this process's descriptor and never shuts the socket down, which would stop
+/// it for every process that shares it. Remove it from its poller first: epoll goes on reporting a
+/// socket for as long as any process holds it.
+#[derive(Debug)]
+pub(crate) struct Listener(Arc<Open>);
+
+#[derive(Debug)]
+struct Open {
+    socket: Socket,
+    role: ListenerRole,
+    address: Address,
+    /// Set before the drain that reads it begins, and the lifecycle's lock orders the two.
+    is_shared: AtomicBool,
+    waits_until_ready: bool,
+    /// The file to remove on closing, unless the socket is shared by then.
+    file: Option<SocketFile>,
+}
+
+impl Listener {
+    /// Makes a new socket. `mode` is for the file of a Unix socket.
+    pub fn bind(address: &Address, role: ListenerRole, mode: Option<u32>) -> io::Result<Self> {
+        let bind = || {
+            let (socket, file) = match address {
+                Address::Tcp(addr) => (bind_tcp(*addr)?, None),
+                Address::Unix(path) => {
+                    let (socket, file) = SocketFile::bind(path, mode)?;
+                    (socket, Some(file))
+                }
+            };
+            socket.listen(BACKLOG)?;
+            Self::new(socket, role, false, file)
+        };
+        bind().map_err(|error| {
+            let setting = role.setting();
+            refusal(
+                error.kind(),
+                format!("can't listen on {address}: {error}; set {setting} to another address"),
+            )
+        })
+    }
+
+    /// Takes a socket that the program has made, and that no successor will share.
+    pub fn from_own(socket: Socket, role: ListenerRole) -> io::Result<Self> {
+        // The standard library listens with a backlog of 128.
+        socket.listen(BACKLOG)?;
+        Self::new(socket, role, false, None)
+    }
+
+    /// Takes a socket that another process holds too, and leaves its backlog as that one set it.
+    pub fn from_shared(
+        socket: Socket,
+        role: ListenerRole,
+        file: Option<SocketFile>,
+    ) -> io::Result<Self> {
+        Self::new(socket, role, true, file)
+    }
+
+    fn new(
+        socket: Socket,
+        role: ListenerRole,
+        is_shared: bool,
+        file: Option<SocketFile>,
+    ) -> io::Result<Self> {
+        let address = local_address(&socket)?;
+        socket.set_nonblocking(true)?;
+        if address.tcp().is_some() {
+            // Accepted sockets inherit this, which saves a system call for each.
+            socket.set_tcp_nodelay(true)?;
+        }
+        Ok(Self(Arc::new(Open {
+            socket,
+            role,
+            address,
+            is_shared: AtomicBool::new(is_shared),
+            waits_until_ready: is_shared,
+            file,
+        })))
+    }
+
+    pub fn role(&self) -> ListenerRole {
+        self.0.role
+    }
+
+    /// Where it listens, with the port that it got if it asked for port 0.
+    pub fn address(&self) -> &Address {
+        &self.0.address
+    }
+
+    /// Whether another process will accept from this socket after this one. If so, a drain stops
+    /// accepting at once and leaves the queue alone. A reload changes the answer, so ask each time.
+    pub fn is_shared(&self) -> bool {
+        self.0.is_shared.load(Ordering::Relaxed)
+    }
+
+    /// Whether to accept nothing until the lifecycle is Ready. Clients then wait in the socket's
+    /// queue, or are served by the predecessor, and get no 503.
+    pub fn waits_until_ready(&self) -> bool {
+        self.0.waits_until_ready
+    }
+
+    /// Accepts a connection, which is non-blocking and is closed on `exec`. A peer on a Unix socket
+    /// has no address.
+    pub fn accept(&self) -> io::Result<(Socket, Option<SocketAddr>)> {
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        let (socket, peer) = self.0.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+        #[cfg(not(any(target_os = "linux", target_os = "android")))]
+        let (socket, peer) = {
+            let (socket, peer) = self.0.socket.accept()?;
+            socket.set_nonblocking(true)?;
+            (socket, peer)
+        };
+        Ok((socket, peer.as_socket()))
+    }
+
+    /// A handle for a reload, which does not keep the socket open.
+    pub fn handle(&self) -> ListenerHandle {
+        ListenerHandle(Arc::downgrade(&self.0))
+    }
+
+    /// Says whether another process will accept from this socket after this one.
+    pub fn set_shared(&self, is_shared: bool) {
+        self.0.is_shared.store(is_shared, Ordering::Relaxed);
+    }
+
+    /// Whether this process has to remove the socket's file, unless it hands the socket on.
+    pub fn owns_file(&self) -> bool {
+        self.0.file.is_some()
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.socket.as_fd()
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        if let Some(file) = &self.file
+            && !*self.is_shared.get_mut()
+        {
+            file.remove();
+        }
+    }
+}
+
+/// Refers to a [`Listener`] that an event loop owns.
+#[derive(Clone, Debug)]
+pub(crate) struct ListenerHandle(Weak<Open>);
+
+impl ListenerHandle {
+    /// The listener, unless it has been closed. It stays open until this is dropped too.
+    pub fn upgrade(&self) -> Option<Listener> {
+        self.0.upgrade().map(Listener)
+    }
+}
+
+fn bind_tcp(addr: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(addr), Type::STREAM, None)?;
+    // A replacement must not have to wait out the TIME_WAIT of the connections before it.
+    socket.set_reuse_address(true)?;
+    if addr.is_ipv6() {
+        // Not every system lets `[::]` take IPv4 too.
+        let _ = socket.set_only_v6(false);
+    }
+    socket.bind(&addr.into())?;
+    Ok(socket)
+}
+
+/// The address that `socket` is bound to. A name in Linux's abstract namespace starts with `@`.
+pub(super) fn local_address(socket: &Socket) -> io::Result<Address> {
+    let local = socket.local_addr()?;
+    if let Some(addr) = local.as_socket() {
+        Ok(Address::Tcp(addr))
+    } else if let Some(path) = local.as_pathname() {
+        Ok(Address::Unix(path.into()))
+    } else if let Some(name) = local.as_abstract_namespace() {
+        Ok(Address::Unix(format!("@{}", String::from_utf8_lossy(name)).into()))
+    } else {
+        Err(io::Error::other("it is neither a TCP socket nor a Unix socket"))
+    }
+}
