@@ -1,0 +1,3 @@
+//! The promises that the compiler can check: the released API stays, and imports point one way.
+
+mod v0_1;
