@@ -1,16 +1,11 @@
 //! Scales a fleet in with each way of telling consumers, and prints the table of `docs/fleet.md`.
 
-mod scenario;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../tests/fleet/standins/mod.rs"]
-mod standins;
-
 use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use scenario::{Mechanisms, Outcome, Scenario};
+use support::scale_in::{Mechanisms, Outcome, Scenario};
 
 const USAGE: &str = "\
 cargo build --release --features fleet --example testbed

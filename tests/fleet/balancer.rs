@@ -8,8 +8,8 @@ use std::time::Duration;
 use lameduck::fleet::{Balancer, BalancerBuilder, Beat, Instance, Registry, Source};
 
 use crate::common::{Provider, call};
-use crate::standins::port::Port;
-use crate::standins::stub::{Answer, Stub};
+use support::Port;
+use support::standins::stub::{Answer, Stub};
 use support::{Signal, Testbed, config, eventually};
 
 /// Lists what it is told to, and fails when that is `None`.

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use lameduck::fleet::Balancer;
 use lameduck::{Config, Lifecycle, Report, Response, Router, Server};
 
-use crate::standins::port::Port;
+use support::Port;
 use support::{Client, Reply, Testbed, config, get};
 
 pub fn local(port: u16) -> SocketAddr {

@@ -8,9 +8,9 @@ use lameduck::fleet::{Beat, Instance, registry};
 
 use crate::common::{local, registered};
 use crate::programs::Program;
-use crate::standins::eureka::Eureka;
-use crate::standins::nacos::{Api, Nacos};
-use crate::standins::port::Port;
+use support::Port;
+use support::standins::eureka::Eureka;
+use support::standins::nacos::{Api, Nacos};
 use support::{Signal, get, ms};
 
 /// A name that no other test uses, since a real server is shared.

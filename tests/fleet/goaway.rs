@@ -6,9 +6,9 @@ use lameduck::fleet::{Balancer, GoAway, Source};
 use lameduck::{Lifecycle, Router, Server};
 
 use crate::common::{Provider, call, local, request};
-use crate::standins::port::Port;
-use crate::standins::stub::{Answer, Stub};
+use support::Port;
 use support::config;
+use support::standins::stub::{Answer, Stub};
 
 fn ask(provider: &Provider, consumer: SocketAddr, more: &[(&str, &str)]) {
     let port = consumer.port().to_string();

@@ -9,4 +9,3 @@ mod programs;
 mod registration;
 mod registries;
 mod scale_in;
-mod standins;

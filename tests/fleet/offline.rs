@@ -5,10 +5,10 @@ use std::thread;
 use std::time::Duration;
 
 use crate::common::{registered, request};
-use crate::standins::eureka::Eureka;
-use crate::standins::nacos::{Api, Nacos};
-use crate::standins::port::Port;
-use crate::standins::stub::{Answer, Stub};
+use support::Port;
+use support::standins::eureka::Eureka;
+use support::standins::nacos::{Api, Nacos};
+use support::standins::stub::{Answer, Stub};
 use support::{Signal, Testbed, get};
 
 #[test]

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::standins::port::Port;
+use support::Port;
 use support::eventually;
 
 pub const SECRET: &str = "b6e1c1a2-5d0e-4c57-9a53-0c3f4e7d8a91";

@@ -10,10 +10,10 @@ use lameduck::fleet::{self, Beat, Instance, Registry};
 use lameduck::{Config, Lifecycle, Server};
 
 use crate::common::{Provider, app, local};
-use crate::standins::eureka::Eureka;
-use crate::standins::nacos::{Api, Nacos};
-use crate::standins::port::Port;
-use crate::standins::stub::{Answer, Stub};
+use support::Port;
+use support::standins::eureka::Eureka;
+use support::standins::nacos::{Api, Nacos};
+use support::standins::stub::{Answer, Stub};
 use support::{Process, Signal, Testbed, config, get};
 
 fn joining(url: impl Into<String>) -> Config {

@@ -10,9 +10,9 @@ use serde_json::json;
 
 use crate::common::{Provider, call, local};
 use crate::programs::{Program, SECRET};
-use crate::standins::eureka::Eureka;
-use crate::standins::nacos::{Api, Nacos};
-use crate::standins::stub::{Answer, Stub};
+use support::standins::eureka::Eureka;
+use support::standins::nacos::{Api, Nacos};
+use support::standins::stub::{Answer, Stub};
 use support::{config, eventually};
 
 fn orders(port: u16) -> Instance {

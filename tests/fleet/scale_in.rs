@@ -1,12 +1,8 @@
 //! The benchmark's scale-in, at a tenth of its size.
 
-#[allow(dead_code, reason = "the benchmark prints the times")]
-#[path = "../../benches/scale_in/scenario.rs"]
-mod scenario;
-
 use std::time::Duration;
 
-use scenario::{Mechanisms, Scenario};
+use support::scale_in::{Mechanisms, Scenario};
 
 const BUSY: Duration = Duration::from_millis(20);
 const IDLE: Duration = Duration::from_millis(700);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::program::{api, await_ready};
-use crate::standins::port::Port;
+use support::Port;
 use support::{App, Client, Process, config, eventually, get};
 
 struct Prometheus {

@@ -1,9 +1,5 @@
 //! `examples/jaeger` against real Jaeger.
 
-#[allow(dead_code, reason = "the benchmark uses the rest")]
-#[path = "../../benches/scale_in/scenario.rs"]
-mod scenario;
-
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -11,13 +7,13 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use scenario::{Mechanisms, Scenario};
 use serde_json::Value;
+use support::scale_in::{Mechanisms, Scenario};
 
 use crate::program::{api, await_ready};
 use crate::recorder;
-use crate::standins::eureka::Eureka;
-use crate::standins::port::Port;
+use support::Port;
+use support::standins::eureka::Eureka;
 use support::{Client, Process, Signal, Testbed, eventually, ms};
 
 const ENDPOINT: &str = "OTEL_EXPORTER_ZIPKIN_ENDPOINT";

@@ -7,6 +7,3 @@ mod notices;
 mod program;
 mod recorder;
 mod spans;
-#[allow(dead_code, reason = "the fleet's tests use the rest")]
-#[path = "../fleet/standins/mod.rs"]
-mod standins;

@@ -3,7 +3,12 @@
 //! Servers take `LAMEDUCK_LOOPS` from the environment, so the suite can be run with any number.
 
 mod client;
+mod port;
 mod process;
+#[cfg(feature = "fleet")]
+pub mod scale_in;
+#[cfg(feature = "fleet")]
+pub mod standins;
 mod vitals;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -12,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use client::{Client, Reply, get};
 use lameduck::{Config, Lifecycle, Router, Server};
+pub use port::Port;
 pub use process::{Process, Signal, Testbed, example};
 pub use vitals::await_all_read;
 

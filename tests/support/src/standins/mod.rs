@@ -2,5 +2,4 @@
 
 pub mod eureka;
 pub mod nacos;
-pub mod port;
 pub mod stub;

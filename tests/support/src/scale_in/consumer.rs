@@ -9,8 +9,22 @@ use std::time::{Duration, Instant};
 use lameduck::fleet::{self, Balancer, GoAway, Source};
 use lameduck::{Config, Lifecycle, Router, Server};
 
-use super::{Mechanisms, SERVICE};
-use crate::standins::port::Port;
+use crate::Port;
+
+pub const SERVICE: &str = "orders";
+
+/// What consumers heed, besides the registry.
+#[derive(Clone, Copy)]
+pub struct Mechanisms {
+    pub header: bool,
+    pub channel: bool,
+    pub goaway: bool,
+}
+
+impl Mechanisms {
+    pub const NONE: Self = Self { header: false, channel: false, goaway: false };
+    pub const ALL: Self = Self { header: true, channel: true, goaway: true };
+}
 
 pub struct Consumer {
     pub balancer: Balancer,

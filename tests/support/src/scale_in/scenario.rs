@@ -1,8 +1,5 @@
 //! Most of a fleet gets SIGTERM at once, under load, while the registry goes on listing all of it.
 
-#[path = "consumer.rs"]
-mod consumer;
-
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -10,27 +7,12 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use consumer::{Call, Consumer};
-
+use super::consumer::{Call, Consumer, Mechanisms, SERVICE};
+use crate::Port;
 use crate::standins::eureka::Eureka;
-use crate::standins::port::Port;
 
-const SERVICE: &str = "orders";
 const POLL: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(120);
-
-/// What consumers heed, besides the registry.
-#[derive(Clone, Copy)]
-pub struct Mechanisms {
-    pub header: bool,
-    pub channel: bool,
-    pub goaway: bool,
-}
-
-impl Mechanisms {
-    pub const NONE: Self = Self { header: false, channel: false, goaway: false };
-    pub const ALL: Self = Self { header: true, channel: true, goaway: true };
-}
 
 pub struct Scenario {
     /// A program that takes the `LAMEDUCK_*` settings and answers `POST /` with 200.
