@@ -34,9 +34,12 @@ fn routes() -> Router {
         .post("/echo", echo)
         .get("/sleep", sleep)
         .get("/spin", spin)
+        .get("/compute", compute)
         .get("/bytes", bytes)
+        .get("/download", download)
         .get("/stream", stream)
         .get("/events", events)
+        .post("/events", publish)
         .get("/header", header)
         .get("/panic", |_| panic!("as asked"))
         .state(Subscribers::default())
@@ -57,6 +60,23 @@ fn spin(req: &mut Request) -> Result<Response> {
         std::hint::spin_loop();
     }
     Ok(Response::text("spun"))
+}
+
+/// Unlike `spin`, it does not count the time that its thread is off the CPU, so it costs the same
+/// however many threads share a core.
+fn compute(req: &mut Request) -> Result<Response> {
+    const LONGEST_STEP: Duration = Duration::from_micros(20);
+    let (mut left, mut last) = (Duration::from_micros(req.query("us")?), Instant::now());
+    while !left.is_zero() {
+        let now = Instant::now();
+        left = left.saturating_sub((now - last).min(LONGEST_STEP));
+        last = now;
+    }
+    Ok(Response::text("computed"))
+}
+
+fn download(req: &mut Request) -> Result<Response> {
+    Ok(Response::reader(io::repeat(b'x').take(req.query("n")?)))
 }
 
 fn bytes(req: &mut Request) -> Result<Response> {
@@ -103,6 +123,14 @@ fn events(req: &mut Request) -> Result<Response> {
     }
     subscribers.push(sender);
     Ok(response)
+}
+
+/// Sends the body to every subscriber, and answers with the number that took it.
+fn publish(req: &mut Request) -> Result<Response> {
+    let (event, subscribers) = (req.text()?, req.state::<Subscribers>()?);
+    let subscribers = subscribers.lock().unwrap();
+    let reached = subscribers.iter().filter(|subscriber| subscriber.send(event).is_ok()).count();
+    Ok(Response::text(reached.to_string()))
 }
 
 fn tick(subscribers: &Subscribers) {
