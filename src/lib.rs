@@ -35,6 +35,7 @@ mod config;
 #[cfg(feature = "fleet")]
 pub mod fleet;
 mod lifecycle;
+mod logging;
 #[allow(dead_code, unused_imports)]
 mod message;
 #[cfg(feature = "metrics")]

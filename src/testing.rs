@@ -173,7 +173,7 @@ impl Drain {
     ///
     /// If a drain has already begun.
     pub fn start(life: &Lifecycle) -> Self {
-        let mut driver = Driver::begin(life).expect("no drain has begun yet");
+        let mut driver = life.begin_test_drain().expect("no drain has begun yet");
         driver.run_to(Step::Finish);
         Self { life: life.clone(), driver }
     }
@@ -181,7 +181,7 @@ impl Drain {
     /// The names of the holds that step 5 waits for.
     #[must_use]
     pub fn holds(&self) -> Vec<String> {
-        self.life.holds()
+        self.life.holds_with_start().into_iter().map(|(name, _)| name).collect()
     }
 
     /// Waits for the holds as a real drain does, and then runs the `on_stop` hooks.

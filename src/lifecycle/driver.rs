@@ -1,208 +1,387 @@
-//! Carries out the `sequence`: gathers the facts, waits, and does what each step calls for.
+//! Carries out the sequence: gathers the facts, waits, and does what each decision calls for.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::hooks::Phase;
-use super::sequence::{Facts, Haste, Next, Sequence, Step};
-use super::{Cause, Lifecycle, State};
-use crate::sync::wait_while;
+use super::messages;
+use super::parts::Parts;
+use super::retirement::{IdleWindow, StreamWindow};
+use super::sequence::{Decision, Facts, Sequence, Situation};
+use super::servers;
+use super::service::{Service, WorkItem, WorkKind};
+use super::state::{Cause, Step, Urgency};
+use super::status::Status;
+use super::view::{ShutdownView, flag};
+use crate::logging::{self, error, info, warn};
+use crate::sync::contain;
 
-/// The longest that the admin listener's last answers may delay the exit.
-const LAST_ANSWERS: Duration = Duration::from_secs(1);
+/// Requests do not wake the driver, so it looks at the traffic this often while it keeps serving.
+const TRAFFIC_INTERVAL: Duration = Duration::from_millis(100);
 
-#[derive(Debug)]
+/// How often a step that waits says what it is waiting for.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
+
+/// The longest that the event loops may take over a turn.
+const TURN_TIMEOUT: Duration = Duration::from_secs(1);
+
 pub(crate) struct Driver {
-    life: Lifecycle,
+    parts: Arc<Parts>,
     start: Instant,
     sequence: Sequence,
-    /// The haste with which the services were last told to stop accepting.
-    told: Option<Haste>,
+    /// The urgency with which idle connections and streams were last given their deadlines, once
+    /// the listeners have been told to close.
+    retired_with: Option<Urgency>,
+    next_progress_line: Instant,
 }
 
 impl Driver {
     /// Takes up a drain that has begun, unless another thread has.
-    pub fn take_up(life: &Lifecycle) -> Option<Self> {
-        let cause = life.lock().undriven.take()?;
-        Self::new(life, cause)
+    pub(super) fn claim(parts: &Arc<Parts>, by_test: bool) -> Option<Self> {
+        let (start, cause) = parts.status.claim_drain(by_test)?;
+        let timing = parts.status.timing;
+        let (name, end) = (cause.name(), timing.end());
+        match cause {
+            Cause::Reload => {
+                info!("drain 1/6: the successor has taken over; stopping within {end:?}")
+            }
+            Cause::Interrupt => info!(
+                "drain 1/6: readiness fails ({name}; send it again to abandon the work); stopping \
+                 within {end:?}"
+            ),
+            _ => info!("drain 1/6: readiness fails ({name}); stopping within {end:?}"),
+        }
+        parts.trace.begin(name);
+        Some(Self {
+            parts: parts.clone(),
+            start,
+            sequence: Sequence::new(timing, situation(parts, cause), start),
+            retired_with: None,
+            next_progress_line: start + PROGRESS_INTERVAL,
+        })
     }
 
-    /// Begins a drain that only the caller drives, unless one has begun.
-    pub fn begin(life: &Lifecycle) -> Option<Self> {
-        life.begin_drain(Cause::Test).then(|| Self::new(life, Cause::Test))?
-    }
-
-    fn new(life: &Lifecycle, cause: Cause) -> Option<Self> {
-        let was_ready = life.lock().ready_at.is_some();
-        let (timing, start) = (life.0.timing, *life.0.drain_start.get()?);
-        let hint =
-            if cause == Cause::Interrupt { "; send it again to abandon the work" } else { "" };
-        let cause = match cause {
-            Cause::Terminate => "SIGTERM",
-            Cause::Interrupt => "SIGINT",
-            Cause::Offline => "/offline",
-            Cause::Call => "drain()",
-            Cause::Failure => "a failure",
-            Cause::Test => "a test",
-        };
-        log::info!(
-            "drain 1/6: readiness fails ({cause}{hint}); stopping within {:?}",
-            timing.end()
-        );
-        life.trace().begin(cause);
-        let sequence = Sequence::new(timing, was_ready, start);
-        Some(Self { life: life.clone(), start, sequence, told: None })
-    }
-
-    /// Runs the drain until it has entered `step`.
+    /// Runs the drain until it has entered `step`. Whatever goes wrong on the way, the lifecycle
+    /// has Stopped when this returns for [`Step::Done`].
     pub fn run_to(&mut self, step: Step) {
         while self.sequence.step() < step {
-            let (facts, stirs) = self.facts();
-            if self.told.is_some_and(|told| facts.haste > told) {
-                self.stop_accepting(facts.haste);
+            let current = self.sequence.step();
+            if let Err(panic) = contain(|| self.act()) {
+                abandon_as(&self.parts.status, format!("a step of the drain, which {panic}"));
+                if self.sequence.step() == current {
+                    self.sequence.advance(Instant::now());
+                    let _ = contain(|| self.enter_step(Urgency::AbandonWork));
+                }
             }
-            let now = Instant::now();
-            match self.sequence.next(&facts, now) {
-                Next::Wait(until) => {
-                    let (stirred, inner) = (&self.life.0.stirred, self.life.lock());
-                    drop(wait_while(stirred, inner, Some(until), |inner| inner.stirs == stirs));
-                }
-                next => {
-                    let ended = self.sequence.step();
-                    self.end(ended, next == Next::Cut, &facts, now);
-                    let took = self.sequence.advance(now);
-                    self.record(ended, took, &facts);
-                    self.enter(self.sequence.step(), &facts);
-                }
+            if self.sequence.step() == Step::Done {
+                self.stop();
             }
         }
     }
 
-    fn facts(&self) -> (Facts, u64) {
-        let stirs = self.life.lock().stirs;
-        // Services come before holds: a handler may take a hold just before it returns.
-        let services = self.life.services();
-        let accepting = services.iter().any(|service| service.accepting());
-        let serving = services.iter().any(|service| service.unfinished());
-        let inner = self.life.lock();
-        let facts = Facts {
-            haste: inner.haste,
-            traffic: inner.traffic,
-            hooks_running: inner.hooks.running(),
-            accepting,
-            unfinished: serving || !inner.holds.is_empty(),
-            awaiting_signal: inner.awaiting_signal,
-        };
-        (facts, stirs)
-    }
-
-    fn enter(&mut self, step: Step, facts: &Facts) {
-        let deadline = self.sequence.deadline();
-        self.life.trace().begin_step(step);
-        match step {
-            Step::FailReadiness | Step::KeepServing | Step::Finish => {}
-            Step::Announce => self.life.start_hooks(Phase::Drain, deadline),
-            Step::StopAccepting => self.stop_accepting(facts.haste),
-            Step::CleanUp => {
-                self.life.services().iter().for_each(|service| service.refresh());
-                self.life.start_hooks(Phase::Stop, deadline);
+    /// Makes one decision, and carries it out.
+    fn act(&mut self) {
+        let version = self.parts.status.version();
+        let facts = self.facts();
+        if self.retired_with.is_some_and(|urgency| facts.urgency > urgency) {
+            self.retire_all(facts.urgency);
+        }
+        let now = Instant::now();
+        match self.sequence.decide(&facts, now) {
+            Decision::Wait(until) => self.wait(until, version, &facts, now),
+            Decision::TakeTurn => self.take_turn(now),
+            Decision::RetireIdle => {
+                let window = self.sequence.retire_idle(facts.urgency, now);
+                self.parts.servers.retire(Some(window), None);
             }
-            Step::AwaitSignal if facts.awaiting_signal => {
-                log::info!("offline; waiting for SIGTERM");
+            Decision::EndStreams => {
+                let window = self.end_streams(facts.urgency);
+                self.parts.servers.retire(None, Some(window));
             }
-            Step::AwaitSignal => {}
-            Step::Done => self.stop(deadline),
+            outcome @ (Decision::Complete | Decision::Cut) => {
+                self.end_step(outcome == Decision::Cut, &facts, now);
+                self.advance(&facts, now);
+                self.enter_step(facts.urgency);
+            }
         }
     }
 
-    fn stop_accepting(&mut self, haste: Haste) {
-        self.told = Some(haste);
-        let idle = self.sequence.idle_window(haste, Instant::now());
-        self.life.services().iter().for_each(|service| service.stop_accepting(idle));
+    fn facts(&self) -> Facts {
+        let parts = &self.parts;
+        let servers = parts.servers.list();
+        // These are read in the order in which work moves: a listener makes a connection just
+        // before it closes, and a handler may take a hold just before it returns.
+        Facts {
+            accepting: servers.iter().any(|server| server.service.is_accepting()),
+            has_connections: servers.iter().any(|server| server.service.has_connections()),
+            has_holds: !parts.holds.is_empty(),
+            hooks_running: parts.drain_hooks.are_running() || parts.stop_hooks.are_running(),
+            traffic: parts.recorder.traffic(Instant::now()),
+            urgency: parts.status.urgency(),
+            awaiting_signal: parts.status.is_awaiting_signal(),
+        }
     }
 
-    /// Settles what a step leaves behind, and logs its line.
-    fn end(&self, step: Step, cut: bool, facts: &Facts, now: Instant) {
-        let at = now - self.start;
-        let (requests, last) = (facts.traffic.requests, facts.traffic.last());
-        let last = last.map(|at| at - self.start);
-        self.life.trace().end_step(cut, requests, last);
-        let last = last.map(|at| format!(", the last at {at:.2?}")).unwrap_or_default();
-        let traffic = format!("{requests} requests came{last}");
+    fn wait(&mut self, until: Instant, version: u64, facts: &Facts, now: Instant) {
+        if now >= self.next_progress_line {
+            self.next_progress_line = now + PROGRESS_INTERVAL;
+            self.log_progress(facts, now);
+        }
+        let mut until = until.min(self.next_progress_line);
+        if self.sequence.step() == Step::KeepServing {
+            until = until.min(now + TRAFFIC_INTERVAL);
+        }
+        self.parts.status.wait_for_change(version, until);
+    }
+
+    fn take_turn(&mut self, now: Instant) {
+        let deadline = self.sequence.deadline().min(now + TURN_TIMEOUT);
+        let servers = self.parts.servers.list();
+        // A loop that is too busy to take its turn is not silent either.
+        let is_busy = !servers.iter().all(|server| server.service.take_turn(deadline))
+            || self.parts.servers.work().iter().any(|item| item.kind.is_request());
+        self.sequence.turn_taken(now, is_busy);
+    }
+
+    fn end_streams(&mut self, urgency: Urgency) -> StreamWindow {
+        let work = self.parts.servers.work();
+        let streams = work.iter().filter(|item| item.kind == WorkKind::EndlessStream).count();
+        self.sequence.end_streams(streams, urgency, Instant::now())
+    }
+
+    /// Gives idle connections and endless streams their deadlines, or brings those forward.
+    fn retire_all(&mut self, urgency: Urgency) {
+        self.retired_with = Some(urgency);
+        let streams = self.end_streams(urgency);
+        let idle = self.sequence.retire_idle(urgency, Instant::now());
+        self.parts.servers.retire(Some(idle), Some(streams));
+    }
+
+    fn enter_step(&mut self, urgency: Urgency) {
+        let (step, deadline) = (self.sequence.step(), self.sequence.deadline());
+        self.parts.status.set_step(step);
+        self.parts.trace.begin_step(step);
         match step {
-            Step::Announce => {
-                let (done, all) = self.life.end_hooks(Phase::Drain);
-                let min = self.life.0.timing.min;
-                log::info!(
-                    "drain 2/6: announced at {at:.2?} ({done} of {all} hooks succeeded); serving \
-                     for {min:?} more, then until requests stop"
-                );
-            }
-            Step::KeepServing
-                if cut && requests > 0 && now < self.sequence.quiet_at(facts.traffic) =>
-            {
-                let warning = format!(
-                    "traffic was still arriving at {at:.2?} ({traffic}); raise \
-                     LAMEDUCK_DRAIN_MAX, and LAMEDUCK_GRACE with it"
-                );
-                log::warn!("drain 3/6: {warning}");
-                self.life.lock().report.notes.push(warning);
-            }
-            Step::KeepServing => log::info!("drain 3/6: kept serving until {at:.2?}; {traffic}"),
-            Step::StopAccepting if cut => {
-                log::warn!("drain 4/6: cut at {at:.2?}, before the accept queue was empty");
+            // The address stays alive in a reload, so there is nothing to announce.
+            Step::Announce if self.sequence.situation() != Situation::Reload => {
+                self.parts.drain_hooks.start(deadline);
             }
             Step::StopAccepting => {
-                log::info!("drain 4/6: stopped accepting at {at:.2?}; finishing what is under way");
+                self.parts.servers.stop_accepting();
+                self.retire_all(urgency);
             }
-            Step::Finish => match &*self.abandon() {
-                [] => log::info!("drain 5/6: finished all work at {at:.2?}"),
-                lost => log::error!(
-                    "drain 5/6: cut at {at:.2?}, abandoning {}; shorten that work or raise \
-                     LAMEDUCK_GRACE",
-                    lost.join(", ").escape_debug()
-                ),
-            },
             Step::CleanUp => {
-                let (done, all) = self.life.end_hooks(Phase::Stop);
-                log::info!("drain 6/6: cleaned up at {at:.2?} ({done} of {all} hooks succeeded)");
+                // Calls to `/offline` are answered now.
+                self.parts.servers.refresh();
+                self.parts.stop_hooks.start(deadline);
+            }
+            Step::AwaitSignal if self.parts.status.is_awaiting_signal() => {
+                info!("offline; waiting for SIGTERM");
+            }
+            _ => {}
+        }
+    }
+
+    /// Settles what the current step leaves behind, and logs its line.
+    fn end_step(&self, is_cut: bool, facts: &Facts, now: Instant) {
+        let at = now - self.start;
+        let last_request = facts.traffic.last_arrival.map(|last| last - self.start);
+        self.parts.trace.end_step(is_cut, facts.traffic.requests, last_request);
+        let arrivals = messages::arrivals(&facts.traffic, self.start);
+        match self.sequence.step() {
+            Step::Announce => self.end_announcements(at, facts.urgency),
+            Step::KeepServing if is_cut => {
+                let advice = messages::late_traffic_advice(&self.parts.status.timing);
+                let note = format!("traffic was still arriving at {at:.2?} ({arrivals}); {advice}");
+                warn!("drain 3/6: {note}");
+                self.parts.status.update_report(|report| report.notes.push(note));
+            }
+            Step::KeepServing => info!("drain 3/6: kept serving until {at:.2?}; {arrivals}"),
+            Step::StopAccepting if is_cut => {
+                warn!("drain 4/6: cut at {at:.2?}, before the accept queue was empty");
+            }
+            Step::StopAccepting => {
+                info!("drain 4/6: stopped accepting at {at:.2?}; finishing what is under way");
+            }
+            Step::Finish => self.abandon_work(now),
+            Step::CleanUp => {
+                let (done, all) = self.parts.stop_hooks.end();
+                info!("drain 6/6: cleaned up at {at:.2?} ({done} of {all} hooks succeeded)");
             }
             Step::FailReadiness | Step::AwaitSignal | Step::Done => {}
         }
     }
 
-    /// Gives up on whatever is unfinished, and names it.
-    fn abandon(&self) -> Vec<String> {
-        let mut lost: Vec<_> = self.life.services().iter().flat_map(|s| s.abandon()).collect();
-        let mut inner = self.life.lock();
-        lost.extend(inner.holds.iter().map(|(_, name)| format!("the hold `{name}`")));
-        inner.report.abandoned.extend_from_slice(&lost);
-        lost
+    fn end_announcements(&self, at: Duration, urgency: Urgency) {
+        let min = self.parts.status.timing.min;
+        let plan = match self.sequence.situation() {
+            Situation::Reload => return info!("drain 2/6: nothing to announce in a reload"),
+            Situation::Balanced if urgency == Urgency::Normal => {
+                format!("serving for {min:?} more, then until requests stop")
+            }
+            Situation::Restart => "new connections will wait for the successor".into(),
+            _ => "not waiting for load balancers".into(),
+        };
+        let (done, all) = self.parts.drain_hooks.end();
+        info!("drain 2/6: announced at {at:.2?} ({done} of {all} hooks succeeded); {plan}");
     }
 
-    fn record(&self, ended: Step, took: Duration, facts: &Facts) {
-        let mut inner = self.life.lock();
-        inner.step = Some(self.sequence.step());
+    /// Gives up on whatever is unfinished, and names it.
+    fn abandon_work(&self, now: Instant) {
+        let (status, at) = (&self.parts.status, now - self.start);
+        // Half of the clean-up's time at most goes to refusing what is waiting.
+        let deadline = now + status.timing.grace / 20;
+        let (mut lost, mut requests) = (Vec::new(), Vec::new());
+        for server in self.parts.servers.list() {
+            let unfinished = servers::abandon(&server.view, &*server.service, deadline);
+            if !unfinished.is_empty() {
+                lost.push(messages::count(unfinished.len(), "request"));
+            }
+            requests.extend(unfinished);
+        }
+        lost.extend(self.parts.holds.list().iter().map(|(name, _)| format!("the hold `{name}`")));
+        if lost.is_empty() {
+            return info!("drain 5/6: finished all work at {at:.2?}");
+        }
+        error!(
+            "drain 5/6: cut at {at:.2?}, abandoning {}; shorten that work or raise LAMEDUCK_GRACE",
+            lost.join(", ").escape_debug()
+        );
+        status.update_report(|report| report.abandoned.extend(lost));
+        note_routes(status, &requests, now);
+    }
+
+    fn advance(&mut self, facts: &Facts, now: Instant) {
+        let ended = self.sequence.step();
+        let took = self.sequence.advance(now);
         if ended <= Step::CleanUp {
-            inner.report.steps.push(took);
-            inner.report.requests = facts.traffic.requests;
-            inner.report.last_request = facts.traffic.last().map(|at| at - self.start);
+            self.parts.status.update_report(|report| {
+                report.steps.push(took);
+                report.requests = facts.traffic.requests;
+                report.last_request = facts.traffic.last_arrival.map(|last| last - self.start);
+            });
         }
     }
 
-    fn stop(&self, deadline: Instant) {
-        let deadline = deadline.min(Instant::now() + LAST_ANSWERS);
-        self.life.services().iter().for_each(|service| service.close(deadline));
-        let signals = self.life.lock().signals.take();
-        drop(signals);
-
-        let report = self.life.lock().report.clone();
-        // Before `wait` returns, so that the program can flush the root span too.
-        self.life.trace().end(&report);
-        let outcome = match report.is_clean() {
-            true => "nothing was abandoned",
-            false => "work was abandoned",
-        };
-        log::info!("stopped at {:.2?}; {outcome}", self.start.elapsed());
-        self.life.enter(State::Stopped, self.life.lock());
+    fn log_progress(&self, facts: &Facts, now: Instant) {
+        let parts = &self.parts;
+        let mut awaited = Vec::new();
+        match self.sequence.step() {
+            Step::Announce | Step::CleanUp => {
+                let hooks = [parts.drain_hooks.running_names(), parts.stop_hooks.running_names()];
+                awaited.extend(hooks.concat().iter().map(|name| format!("the hook `{name}`")));
+            }
+            step @ (Step::KeepServing | Step::StopAccepting | Step::Finish) => {
+                let mut work = parts.servers.work();
+                if step == Step::KeepServing {
+                    work.retain(|item| item.kind != WorkKind::Idle);
+                    let caught_up_at = self.sequence.rule(facts).caught_up_at();
+                    if now < caught_up_at {
+                        let arrivals = messages::arrivals(&facts.traffic, self.start);
+                        let until = caught_up_at - self.start;
+                        awaited.push(format!("load balancers until {until:.1?} ({arrivals})"));
+                    }
+                }
+                awaited.extend(messages::work(&work, now));
+                awaited.extend(parts.holds.list().iter().map(|(name, since)| {
+                    format!("the hold `{name}` (for {:.1?})", now.saturating_duration_since(*since))
+                }));
+            }
+            Step::FailReadiness | Step::AwaitSignal | Step::Done => {}
+        }
+        if !awaited.is_empty() {
+            let (at, awaited) = (now - self.start, messages::list(&awaited));
+            info!("still draining at {at:.1?}, waiting for {}", awaited.escape_debug());
+        }
     }
+
+    fn stop(&self) {
+        let Parts { status, servers, signals, trace, .. } = &*self.parts;
+        for server in servers.list() {
+            let close = || servers::close(&server.view, &*server.service, self.sequence.deadline());
+            if let Err(panic) = contain(close) {
+                abandon_as(status, format!("a server, which {panic}"));
+            }
+        }
+        // During a warm-up, signals are still needed: the program may never come to `wait`.
+        if status.ready_at().is_some() {
+            signals.stop();
+        }
+        let report = status.report();
+        let outcome = if report.is_clean() { "nothing" } else { "work" };
+        info!("stopped at {:.2?}; {outcome} was abandoned", self.start.elapsed());
+        // Both come before `wait` returns, after which the process may exit.
+        trace.end(&report, flush_deadline(status));
+        logging::flush(flush_deadline(status));
+        servers.enter_stopped();
+    }
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Driver").field(&self.sequence.step()).finish()
+    }
+}
+
+fn situation(parts: &Parts, cause: Cause) -> Situation {
+    let servers = parts.servers.list();
+    let shares_listeners =
+        !servers.is_empty() && servers.iter().all(|server| server.service.shares_listeners());
+    match cause {
+        Cause::Reload => Situation::Reload,
+        _ if parts.status.ready_at().is_none() => Situation::NeverReady,
+        // No successor follows a call to `/offline` until the process is signalled as well.
+        Cause::Offline => Situation::Balanced,
+        _ if shares_listeners => Situation::Restart,
+        _ => Situation::Balanced,
+    }
+}
+
+/// Takes one server through the steps of a drain that concern it, with no waits for load balancers,
+/// idle connections or streams. The lifecycle goes on.
+pub(super) fn stop_one_server(status: &Status, view: &ShutdownView, service: &dyn Service) {
+    let now = Instant::now();
+    let leaving = if status.is_handing_over() { 0 } else { flag::LEAVING };
+    view.set(leaving | flag::CLOSE_AFTER_RESPONSE | flag::STOP_ACCEPTING);
+    view.retire(Some(IdleWindow::immediate(now)), Some(StreamWindow::immediate(now)));
+    service.refresh();
+
+    let deadline = status.deadline_from(now);
+    loop {
+        let version = status.version();
+        if !(service.is_accepting() || service.has_connections()) || Instant::now() >= deadline {
+            break;
+        }
+        status.wait_for_change(version, deadline);
+    }
+    let end = Instant::now() + status.timing.grace / 10;
+    let unfinished = servers::abandon(view, service, end);
+    if !unfinished.is_empty() {
+        abandon_as(status, messages::count(unfinished.len(), "request"));
+        note_routes(status, &unfinished, Instant::now());
+    }
+    servers::close(view, service, end);
+    status.notify_driver();
+    logging::flush(flush_deadline(status));
+}
+
+/// Makes the report unclean.
+pub(super) fn abandon_as(status: &Status, what: String) {
+    error!("abandoning {}", what.escape_debug());
+    status.update_report(|report| report.abandoned.push(what));
+}
+
+fn note_routes(status: &Status, abandoned: &[WorkItem], now: Instant) {
+    if !abandoned.is_empty() {
+        let note = format!("abandoned were {}", messages::list(&messages::work(abandoned, now)));
+        error!("{}", note.escape_debug());
+        status.update_report(|report| report.notes.push(note));
+    }
+}
+
+/// The log and the trace may each take this long, which together is less than the tenth of the
+/// grace that is left after the clean-up. A very short grace still gets its lines.
+fn flush_deadline(status: &Status) -> Instant {
+    let share = status.timing.expected_grace / 25;
+    Instant::now() + share.clamp(Duration::from_millis(250), Duration::from_secs(1))
 }

@@ -1,16 +1,24 @@
 //! What the probes report. The app pushes these values; a probe only reads them.
 
+use std::fmt;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
 
-use super::{Lifecycle, State};
+use super::servers::Servers;
+use super::state::State;
+use super::status::Status;
 use crate::config::Probe;
+use crate::logging::{info, warn};
+use crate::sync::lock;
 
-#[derive(Default)]
 pub(super) struct Health {
-    gates: Slab<Check>,
-    watchdogs: Slab<Beats>,
+    status: Arc<Status>,
+    servers: Arc<Servers>,
+    /// No other lock is taken under either of these.
+    gates: Mutex<Slab<Check>>,
+    watchdogs: Mutex<Slab<Beats>>,
 }
 
 /// One line of a probe's answer.
@@ -36,51 +44,57 @@ struct Beats {
 ///
 /// Shut a gate only if another instance would succeed where this one fails. A dependency that all
 /// instances share fails that test: shutting them all turns some errors into an outage.
-#[derive(Debug)]
 #[must_use = "a gate ends when it is dropped"]
 pub struct Gate {
-    life: Lifecycle,
+    health: Arc<Health>,
     key: usize,
 }
 
 /// Fails liveness when its loop stops beating it. Dropping it takes it out of the probe, except
 /// in a panic: a loop that died is what it is there to notice.
-#[derive(Debug)]
 #[must_use = "a watchdog ends when it is dropped"]
 pub struct Watchdog {
-    life: Lifecycle,
+    health: Arc<Health>,
     key: usize,
 }
 
-impl Lifecycle {
-    /// Adds a gate to readiness, under `name`. It starts open.
-    pub fn gate(&self, name: impl Into<String>) -> Gate {
-        let gate = Check { name: name.into(), passes: true };
-        Gate { life: self.clone(), key: self.lock().health.gates.insert(gate) }
+impl Health {
+    pub fn new(status: Arc<Status>, servers: Arc<Servers>) -> Self {
+        Self { status, servers, gates: Mutex::default(), watchdogs: Mutex::default() }
     }
 
-    /// Adds a watchdog to liveness, under `name`. It fails when it has had no beat for `timeout`,
-    /// and counts only while the lifecycle is Ready.
-    pub fn watchdog(&self, name: impl Into<String>, timeout: Duration) -> Watchdog {
-        let beats = Beats { name: name.into(), timeout, last: Instant::now() };
-        Watchdog { life: self.clone(), key: self.lock().health.watchdogs.insert(beats) }
+    pub fn add_gate(self: &Arc<Self>, name: String) -> Gate {
+        Gate { health: self.clone(), key: lock(&self.gates).insert(Check { name, passes: true }) }
+    }
+
+    pub fn add_watchdog(self: &Arc<Self>, name: String, timeout: Duration) -> Watchdog {
+        let beats = Beats { name, timeout, last: Instant::now() };
+        Watchdog { health: self.clone(), key: lock(&self.watchdogs).insert(beats) }
+    }
+
+    pub fn gates_are_open(&self) -> bool {
+        lock(&self.gates).iter().all(|(_, gate)| gate.passes)
     }
 
     /// The answer to `probe` of a server that is in `state`.
-    pub(crate) fn checks(&self, probe: Probe, state: State, now: Instant) -> Vec<Check> {
-        let inner = self.lock();
+    pub fn checks(&self, probe: Probe, state: State, now: Instant) -> Vec<Check> {
         let mut checks = vec![Check::new("ping", true)];
         match probe {
             Probe::Startup => checks.push(Check::new("startup", state > State::Starting)),
             Probe::Readiness => {
                 checks.push(Check::new("startup", state > State::Starting));
-                checks.extend(inner.health.gates.iter().map(|(_, gate)| gate.clone()));
+                checks.extend(lock(&self.gates).iter().map(|(_, gate)| gate.clone()));
                 checks.push(Check::new("shutdown", state < State::Draining));
             }
-            Probe::Liveness => checks.extend(inner.health.watchdogs.iter().map(|(_, beats)| {
-                let since = inner.ready_at.map_or(now, |ready| ready.max(beats.last));
-                Check::new(&beats.name, state != State::Ready || now - since <= beats.timeout)
-            })),
+            Probe::Liveness => {
+                // In a reload a server stays Ready while the app's loops end.
+                let counts = state == State::Ready && !self.status.is_draining();
+                let ready_at = self.status.ready_at().unwrap_or(now);
+                checks.extend(lock(&self.watchdogs).iter().map(|(_, beats)| {
+                    let silence = now.saturating_duration_since(ready_at.max(beats.last));
+                    Check::new(&beats.name, !counts || silence <= beats.timeout)
+                }));
+            }
         }
         checks
     }
@@ -88,51 +102,73 @@ impl Lifecycle {
 
 impl Gate {
     /// Fails readiness. The `reason` goes to the log, and not into the probe's answer.
-    pub fn shut(&self, reason: impl std::fmt::Display) {
+    pub fn shut(&self, reason: impl fmt::Display) {
         if let Some(name) = self.set(false) {
-            log::warn!("the gate {name:?} is shut: {}", reason.to_string().escape_debug());
+            warn!("the gate {name:?} is shut: {}", reason.to_string().escape_debug());
         }
     }
 
     /// Lets readiness pass again.
     pub fn open(&self) {
         if let Some(name) = self.set(true) {
-            log::info!("the gate {name:?} is open");
+            info!("the gate {name:?} is open");
         }
     }
 
     /// Returns the gate's name if this changed it.
     fn set(&self, open: bool) -> Option<String> {
-        let gate = &mut self.life.lock().health.gates[self.key];
-        (std::mem::replace(&mut gate.passes, open) != open).then(|| gate.name.clone())
+        let mut gates = lock(&self.health.gates);
+        let gate = &mut gates[self.key];
+        let name =
+            (std::mem::replace(&mut gate.passes, open) != open).then(|| gate.name.clone())?;
+        drop(gates);
+        self.health.servers.refresh();
+        Some(name)
     }
 }
 
 impl Drop for Gate {
     fn drop(&mut self) {
-        self.life.lock().health.gates.remove(self.key);
+        let was_open = lock(&self.health.gates).remove(self.key).passes;
+        if !was_open {
+            self.health.servers.refresh();
+        }
+    }
+}
+
+impl fmt::Debug for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Check { name, passes } = lock(&self.health.gates)[self.key].clone();
+        f.debug_struct("Gate").field("name", &name).field("open", &passes).finish()
     }
 }
 
 impl Watchdog {
     /// Says that the loop has come round, whether or not its work succeeded.
     pub fn beat(&self) {
-        self.life.lock().health.watchdogs[self.key].last = Instant::now();
+        lock(&self.health.watchdogs)[self.key].last = Instant::now();
     }
 }
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            self.life.lock().health.watchdogs.remove(self.key);
+            lock(&self.health.watchdogs).remove(self.key);
         }
+    }
+}
+
+impl fmt::Debug for Watchdog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = lock(&self.health.watchdogs)[self.key].name.clone();
+        f.debug_tuple("Watchdog").field(&name).finish()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Config;
+    use crate::{Config, Lifecycle};
 
     const MINUTE: Duration = Duration::from_secs(60);
 
@@ -149,7 +185,8 @@ mod tests {
         life.ready();
         assert!(live_in(MINUTE / 2, &life));
         assert!(!live_in(MINUTE * 2, &life));
-        life.begin_drain(crate::lifecycle::Cause::Call);
+        let _hold = life.hold("keeps the drain from ending");
+        life.drain();
         assert!(live_in(MINUTE * 2, &life));
     }
 

@@ -1,57 +1,64 @@
-//! Work outside a request that step 5 of the drain waits for.
+//! Work outside a request that the drain waits for before it cleans up.
 
-use std::sync::MutexGuard;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use super::{Inner, Lifecycle};
+use slab::Slab;
+
+use super::status::Status;
+use crate::sync::lock;
+
+pub(super) struct Holds {
+    status: Arc<Status>,
+    /// The name of each hold, and when it was taken. No other lock is taken under this one.
+    held: Mutex<Slab<(String, Instant)>>,
+}
 
 /// Keeps a drain from cleaning up until this is dropped, or until the drain's deadline.
-#[derive(Debug)]
 #[must_use = "a hold ends when it is dropped"]
 pub struct Hold {
-    life: Lifecycle,
+    holds: Arc<Holds>,
     key: usize,
 }
 
-impl Lifecycle {
-    /// Takes a hold for work that must finish, such as a thread that a handler starts. If the
-    /// deadline comes first, the [`Report`](crate::Report) lists `name` as abandoned.
-    ///
-    /// Nothing waits for a hold that is taken after step 5 has ended. That can't happen in a handler
-    /// that ends in time, or under another hold; elsewhere, use [`claim`](Self::claim).
-    pub fn hold(&self, name: impl Into<String>) -> Hold {
-        let name = name.into();
-        self.insert_hold(name, self.lock())
+impl Holds {
+    pub fn new(status: Arc<Status>) -> Self {
+        Self { status, held: Mutex::default() }
     }
 
-    /// Takes a hold unless a drain has begun. Ask before pulling each item from a queue: then the
-    /// drain either waits for the item or the item is never pulled.
-    ///
-    /// ```no_run
-    /// # let life = lameduck::Lifecycle::new(&Default::default());
-    /// # fn run_next_job() {}
-    /// while let Some(_hold) = life.claim("job") {
-    ///     run_next_job();
-    /// }
-    /// ```
-    pub fn claim(&self, name: impl Into<String>) -> Option<Hold> {
-        let name = name.into();
-        let inner = self.lock();
-        (!self.draining()).then(|| self.insert_hold(name, inner))
+    pub fn hold(self: &Arc<Self>, name: String) -> Hold {
+        Hold { holds: self.clone(), key: lock(&self.held).insert((name, Instant::now())) }
     }
 
-    fn insert_hold(&self, name: String, mut inner: MutexGuard<'_, Inner>) -> Hold {
-        Hold { life: self.clone(), key: inner.holds.insert(name) }
+    /// The state is read under the lock, so either the drain sees the hold or there is none.
+    pub fn claim(self: &Arc<Self>, name: String) -> Option<Hold> {
+        let mut held = lock(&self.held);
+        (!self.status.is_draining())
+            .then(|| Hold { holds: self.clone(), key: held.insert((name, Instant::now())) })
     }
 
-    pub(crate) fn holds(&self) -> Vec<String> {
-        self.lock().holds.iter().map(|(_, name)| name.clone()).collect()
+    pub fn is_empty(&self) -> bool {
+        lock(&self.held).is_empty()
+    }
+
+    pub fn list(&self) -> Vec<(String, Instant)> {
+        lock(&self.held).iter().map(|(_, hold)| hold.clone()).collect()
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let mut inner = self.life.lock();
-        inner.holds.remove(self.key);
-        self.life.stir_locked(&mut inner);
+        lock(&self.holds.held).remove(self.key);
+        if self.holds.status.is_draining() {
+            self.holds.status.notify_driver();
+        }
+    }
+}
+
+impl fmt::Debug for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = lock(&self.holds.held)[self.key].0.clone();
+        f.debug_tuple("Hold").field(&name).finish()
     }
 }

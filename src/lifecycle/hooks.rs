@@ -1,31 +1,42 @@
-//! The user's code for steps 2 and 6. It runs on other threads, so that the drain can leave it.
+//! The app's announcements and clean-ups. They run on other threads, so that the drain can go on
+//! without one that hangs.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
-use super::Lifecycle;
+use super::status::Status;
+use super::trace::Trace;
+use crate::logging::warn;
 use crate::message::Result;
-use crate::sync::contain;
+use crate::sync::{contain, lock};
 
-struct Hook {
-    name: String,
-    code: Box<dyn FnOnce(Instant) -> Result<()> + Send>,
+pub(super) struct Hook {
+    pub name: String,
+    pub code: Box<dyn FnOnce(Instant) -> Result<()> + Send>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
-    Drain,
-    Stop,
+pub(super) enum HookKind {
+    /// These run side by side, and a fault is only noted.
+    OnDrain,
+    /// These run one by one, the last registered first, and a fault makes the report unclean.
+    OnStop,
+}
+
+/// The hooks of one kind.
+pub(super) struct Hooks {
+    kind: HookKind,
+    status: Arc<Status>,
+    trace: Arc<Trace>,
+    /// No other lock is taken under this one, and no hook runs or is dropped under it.
+    batch: Mutex<Batch>,
 }
 
 #[derive(Default)]
-pub(super) struct Hooks([Batch; 2]);
-
-/// The hooks of one phase.
-#[derive(Default)]
 struct Batch {
-    progress: Progress,
+    stage: Stage,
     waiting: VecDeque<Hook>,
     running: Vec<String>,
     registered: usize,
@@ -33,139 +44,112 @@ struct Batch {
 }
 
 #[derive(Clone, Copy, Default)]
-enum Progress {
+enum Stage {
     #[default]
     NotStarted,
-    Started(Instant),
+    Started {
+        deadline: Instant,
+    },
     Ended,
 }
 
 impl Hooks {
-    pub fn running(&self) -> bool {
-        self.0.iter().any(|batch| {
-            matches!(batch.progress, Progress::Started(_))
-                && !(batch.waiting.is_empty() && batch.running.is_empty())
-        })
+    pub fn new(kind: HookKind, status: Arc<Status>, trace: Arc<Trace>) -> Self {
+        Self { kind, status, trace, batch: Mutex::default() }
     }
 
-    fn of(&mut self, phase: Phase) -> &mut Batch {
-        &mut self.0[phase as usize]
-    }
-}
-
-impl Lifecycle {
-    /// Registers an announcement for step 2 of the drain, such as leaving a registry.
-    ///
-    /// These hooks run side by side. Each gets its deadline, at most 3 s away. One that fails,
-    /// panics or hangs is noted in the [`Report`](crate::Report) and costs nothing else. If step 2
-    /// has already begun, the hook runs at once, in this call; after step 2, with the deadline of
-    /// step 6.
-    pub fn on_drain(
-        &self,
-        name: impl Into<String>,
-        hook: impl FnOnce(Instant) -> Result<()> + Send + 'static,
-    ) {
-        self.register(Phase::Drain, Hook { name: name.into(), code: Box::new(hook) });
-    }
-
-    /// Registers a clean-up for step 6 of the drain, such as closing a pool.
-    ///
-    /// These hooks run one by one, the last registered first, after every request and hold has
-    /// finished. Each gets the deadline that they share. One that fails, panics or hangs makes the
-    /// [`Report`](crate::Report) unclean. If step 6 has already begun, as after a signal during
-    /// warm-up, the hook runs at once, in this call.
-    pub fn on_stop(
-        &self,
-        name: impl Into<String>,
-        hook: impl FnOnce(Instant) -> Result<()> + Send + 'static,
-    ) {
-        self.register(Phase::Stop, Hook { name: name.into(), code: Box::new(hook) });
-    }
-
-    fn register(&self, phase: Phase, hook: Hook) {
-        let mut inner = self.lock();
-        let batch = inner.hooks.of(phase);
+    /// If the hooks of this kind have already been started, the hook runs in this call.
+    pub fn register(&self, hook: Hook) {
+        let mut batch = lock(&self.batch);
         batch.registered += 1;
-        let deadline = match (batch.progress, self.0.drain_start.get()) {
-            (Progress::Started(deadline), _) => deadline,
-            (Progress::Ended, Some(start)) => *start + self.0.timing.end(),
+        let deadline = match (batch.stage, self.status.drain_start()) {
+            (Stage::Started { deadline }, _) => deadline,
+            (Stage::Ended, Some(start)) => start + self.status.timing.end(),
             _ => return batch.waiting.push_front(hook),
         };
         batch.running.push(hook.name.clone());
-        drop(inner);
-        self.run_hook(phase, hook, deadline);
+        drop(batch);
+        self.run(hook, deadline);
     }
 
-    pub(super) fn start_hooks(&self, phase: Phase, deadline: Instant) {
-        let mut inner = self.lock();
-        let batch = inner.hooks.of(phase);
-        batch.progress = Progress::Started(deadline);
-        let threads = match phase {
-            Phase::Drain => batch.waiting.len(),
-            Phase::Stop => batch.waiting.len().min(1),
+    pub fn start(self: &Arc<Self>, deadline: Instant) {
+        let mut batch = lock(&self.batch);
+        batch.stage = Stage::Started { deadline };
+        let threads = match self.kind {
+            HookKind::OnDrain => batch.waiting.len(),
+            HookKind::OnStop => batch.waiting.len().min(1),
         };
-        drop(inner);
+        drop(batch);
         for _ in 0..threads {
-            let life = self.clone();
+            let hooks = self.clone();
             let builder = thread::Builder::new().name("lameduck-hook".into());
-            if builder.spawn(move || life.run_waiting_hooks(phase, deadline)).is_err() {
-                // Out of threads. A hook that hangs now hangs the drain, which beats skipping it.
-                self.run_waiting_hooks(phase, deadline);
+            if builder.spawn(move || hooks.run_waiting(deadline)).is_err() {
+                // The process is out of threads. A hook that hangs will now hang the drain, but
+                // that is better than skipping every hook.
+                self.run_waiting(deadline);
             }
         }
     }
 
-    fn run_waiting_hooks(&self, phase: Phase, deadline: Instant) {
+    /// Whether the hooks have been started, and one has not ended.
+    pub fn are_running(&self) -> bool {
+        let batch = lock(&self.batch);
+        matches!(batch.stage, Stage::Started { .. })
+            && !(batch.waiting.is_empty() && batch.running.is_empty())
+    }
+
+    pub fn running_names(&self) -> Vec<String> {
+        lock(&self.batch).running.clone()
+    }
+
+    /// Gives up on the hooks that have not ended. Returns how many succeeded, and of how many.
+    pub fn end(&self) -> (usize, usize) {
+        let mut batch = lock(&self.batch);
+        batch.stage = Stage::Ended;
+        let hung = std::mem::take(&mut batch.running);
+        // These stay where they are: dropping them would run the user's code on this thread.
+        let unreached: Vec<_> = batch.waiting.iter().map(|hook| hook.name.clone()).collect();
+        let counts = (batch.succeeded, batch.registered);
+        drop(batch);
+        hung.iter().for_each(|name| self.report_fault(name, "did not end in time"));
+        unreached.iter().for_each(|name| self.report_fault(name, "was never reached"));
+        counts
+    }
+
+    fn run_waiting(&self, deadline: Instant) {
         loop {
-            let mut inner = self.lock();
-            let batch = inner.hooks.of(phase);
-            let Progress::Started(_) = batch.progress else { return };
+            let mut batch = lock(&self.batch);
+            let Stage::Started { .. } = batch.stage else { return };
             let Some(hook) = batch.waiting.pop_front() else { return };
             batch.running.push(hook.name.clone());
-            drop(inner);
-            self.run_hook(phase, hook, deadline);
+            drop(batch);
+            self.run(hook, deadline);
         }
     }
 
-    fn run_hook(&self, phase: Phase, Hook { name, code }: Hook, deadline: Instant) {
-        let task = self.trace().begin_hook(&name);
+    fn run(&self, Hook { name, code }: Hook, deadline: Instant) {
+        let task = self.trace.begin_hook(&name);
         let outcome = contain(|| code(deadline).map_err(|error| format!("failed: {error}")));
         let fault = outcome.and_then(|result| result).err();
-        self.trace().end_task(task, fault.as_deref());
+        self.trace.end_task(task, fault.as_deref());
         if let Some(fault) = &fault {
-            self.report_hook(phase, &name, fault);
+            self.report_fault(&name, fault);
         }
-        let mut inner = self.lock();
-        let batch = inner.hooks.of(phase);
+        let mut batch = lock(&self.batch);
         batch.succeeded += usize::from(fault.is_none());
         if let Some(index) = batch.running.iter().position(|other| *other == name) {
             batch.running.remove(index);
         }
-        self.stir_locked(&mut inner);
+        drop(batch);
+        self.status.notify_driver();
     }
 
-    /// Leaves behind the hooks that are not done. Returns how many succeeded, and of how many.
-    pub(super) fn end_hooks(&self, phase: Phase) -> (usize, usize) {
-        let mut inner = self.lock();
-        let batch = inner.hooks.of(phase);
-        batch.progress = Progress::Ended;
-        let hung = std::mem::take(&mut batch.running);
-        // These stay where they are: dropping them would run the user's code on this thread.
-        let unrun: Vec<_> = batch.waiting.iter().map(|hook| hook.name.clone()).collect();
-        let counts = (batch.succeeded, batch.registered);
-        drop(inner);
-        hung.iter().for_each(|name| self.report_hook(phase, name, "did not end in time"));
-        unrun.iter().for_each(|name| self.report_hook(phase, name, "was never reached"));
-        counts
-    }
-
-    fn report_hook(&self, phase: Phase, name: &str, fault: &str) {
+    fn report_fault(&self, name: &str, fault: &str) {
         let line = format!("the hook `{name}` {fault}");
-        log::warn!("{}", line.escape_debug());
-        let report = &mut self.lock().report;
-        match phase {
-            Phase::Drain => report.notes.push(line),
-            Phase::Stop => report.abandoned.push(line),
-        }
+        warn!("{}", line.escape_debug());
+        self.status.update_report(|report| match self.kind {
+            HookKind::OnDrain => report.notes.push(line),
+            HookKind::OnStop => report.abandoned.push(line),
+        });
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
-pub(crate) const STEP_NAMES: [&str; 6] =
+pub(super) const STEP_NAMES: [&str; 6] =
     ["fail readiness", "announce", "keep serving", "stop accepting", "finish", "clean up"];
 
 /// What a drain did. Returned from `main`, it exits with 0 only if nothing was abandoned.
@@ -32,7 +32,8 @@ impl Report {
         self.abandoned.iter().map(String::as_str)
     }
 
-    /// What is worth knowing and lost nothing, such as an announcement that failed.
+    /// What else is worth knowing, such as an announcement that failed, or the routes of the
+    /// requests that were abandoned.
     pub fn notes(&self) -> impl Iterator<Item = &str> {
         self.notes.iter().map(String::as_str)
     }
@@ -43,7 +44,7 @@ impl Report {
     }
 
     /// How long after the start of the drain the last request came, if any did. This is how late
-    /// the routers were.
+    /// the load balancers were.
     #[must_use]
     pub fn last_request(&self) -> Option<Duration> {
         self.last_request

@@ -1,165 +1,246 @@
 //! The drain, from top to bottom.
 //!
-//! An orchestrator signals an instance and takes it out of routing at the same time, and routers
-//! learn of that late. So the instance first makes known that it is leaving, then serves until the
-//! requests stop coming, and only then stops accepting. One grace clock runs through all of it.
+//! An orchestrator signals an instance and takes it out of routing at the same time, and load
+//! balancers learn of that late. So the instance first makes known that it is leaving, then serves
+//! until the requests stop coming, and only then stops accepting. One grace clock runs through all
+//! of it.
 //!
-//! This file only decides: [`Facts`] and `now` go in, and [`Next`] comes out. The `driver` acts.
+//! This file only decides: [`Facts`] and `now` go in, and a [`Decision`] comes out. The driver acts.
 
 use std::time::{Duration, Instant};
 
+use super::retirement::{IdleWindow, StreamWindow};
+use super::rule::Rule;
+use super::state::{Step, Urgency};
+use super::traffic::Traffic;
 use crate::config::Timing;
 
 /// The longest that the announcements may take.
 const ANNOUNCE: Duration = Duration::from_secs(3);
 
-/// A silence of this many mean gaps happens by chance once in e¹⁰, about 22,000, gaps.
-const QUIET_GAPS: u32 = 10;
+/// How long before the listeners close the idle connections do, so that a client that was just
+/// about to use one can still connect again.
+const RECONNECT: Duration = Duration::from_millis(250);
 
-/// The steps of a drain, in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Step {
-    /// 1. Readiness fails, every response says `Connection: close`, and claims are refused.
-    FailReadiness,
-    /// 2. The `on_drain` hooks run side by side.
-    Announce,
-    /// 3. Requests are served as ever, until routing has caught up.
-    KeepServing,
-    /// 4. Accept queues are emptied, listeners close and endless streams end.
-    StopAccepting,
-    /// 5. Requests under way, idle connections and holds run out.
-    Finish,
-    /// 6. The `on_stop` hooks run, the last registered first.
-    CleanUp,
-    /// After `/offline` the process stays, or it would exit under its own PreStop hook.
-    AwaitSignal,
-    Done,
-}
+/// How long idle connections delay a restart, during which new connections wait in the queue.
+const RESTART_IDLE: Duration = Duration::from_millis(200);
 
-/// What asked for a drain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
-    Terminate,
-    Interrupt,
-    Offline,
-    Call,
-    Failure,
-    /// `testing::Drain`, which drives the drain itself.
-    Test,
-}
-
-/// How much of the drain is to be skipped. It only ever rises.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Haste {
+/// Where new requests will go once this process has left.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Situation {
+    /// To other instances, once the load balancers have caught up.
     #[default]
-    None,
-    /// A first SIGINT: skip the waits of steps 3 and 4.
-    SkipWaits,
-    /// A second SIGINT, or a failed event loop: abandon the work and go to step 6.
-    Cut,
-}
-
-impl Haste {
-    /// The haste once `cause` has asked for the drain, be it the first to or not.
-    pub fn after(self, cause: Cause) -> Self {
-        match (cause, self) {
-            (Cause::Interrupt | Cause::Test, Self::None) => Self::SkipWaits,
-            (Cause::Interrupt | Cause::Failure, _) => Self::Cut,
-            _ => self,
-        }
-    }
-}
-
-/// The requests that came during this drain. Probes and admin calls are not among them.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Traffic {
-    pub requests: u32,
-    pub span: Option<(Instant, Instant)>,
-}
-
-impl Traffic {
-    pub fn record(&mut self, now: Instant) {
-        self.requests = self.requests.saturating_add(1);
-        let (first, last) = self.span.unwrap_or((now, now));
-        self.span = Some((first.min(now), last.max(now)));
-    }
-
-    pub fn last(&self) -> Option<Instant> {
-        self.span.map(|(_, last)| last)
-    }
-
-    fn mean_gap(&self) -> Option<Duration> {
-        let (first, last) = self.span?;
-        (last - first).checked_div(self.requests - 1)
-    }
+    Balanced,
+    /// None were ever sent here.
+    NeverReady,
+    /// Into the queues of the same listeners, for a successor that starts after this one exits.
+    Restart,
+    /// To a successor that already accepts on the same listeners.
+    Reload,
 }
 
 /// What is true at the moment of a decision.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Facts {
-    pub haste: Haste,
+pub(super) struct Facts {
+    pub urgency: Urgency,
     pub traffic: Traffic,
     /// A hook of the current step is running.
     pub hooks_running: bool,
     /// A listener is open.
     pub accepting: bool,
-    /// A connection is open, a handler is running or a hold is held.
-    pub unfinished: bool,
+    /// A connection is open, or a handler is running.
+    pub has_connections: bool,
+    pub has_holds: bool,
     /// Only `/offline` has asked for this drain so far.
     pub awaiting_signal: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Next {
+pub(super) enum Decision {
     /// Ask again when the facts change, or at this time.
     Wait(Instant),
+    /// Have every event loop take a turn, and call [`Sequence::turn_taken`]. Requests may be
+    /// waiting in the kernel, as after a pause of the process, and that is no silence.
+    TakeTurn,
+    /// Give the servers [`Sequence::retire_idle`].
+    RetireIdle,
+    /// Give the servers [`Sequence::end_streams`].
+    EndStreams,
     /// The step did what it is for.
     Complete,
-    /// The step ran out of time.
+    /// The step ran out of time, or was given up.
     Cut,
 }
 
 #[derive(Debug)]
-pub(crate) struct Sequence {
+pub(super) struct Sequence {
     timing: Timing,
-    /// Nothing routes to an instance that was never Ready.
-    was_ready: bool,
+    situation: Situation,
     start: Instant,
     step: Step,
     entered: Instant,
+    /// When the event loops last began a turn that was asked for.
+    last_turn: Option<Instant>,
+    /// When such a turn last found a request under way.
+    last_busy: Option<Instant>,
+    idle_retired_at: Option<Instant>,
+    streams_end_at: Option<Instant>,
 }
 
 impl Sequence {
-    pub fn new(timing: Timing, was_ready: bool, start: Instant) -> Self {
-        Self { timing, was_ready, start, step: Step::FailReadiness, entered: start }
+    pub fn new(timing: Timing, situation: Situation, start: Instant) -> Self {
+        Self {
+            timing,
+            situation,
+            start,
+            step: Step::FailReadiness,
+            entered: start,
+            last_turn: None,
+            last_busy: None,
+            idle_retired_at: None,
+            streams_end_at: None,
+        }
     }
 
     pub fn step(&self) -> Step {
         self.step
     }
 
-    /// Decides whether the current step is over.
-    pub fn next(&self, facts: &Facts, now: Instant) -> Next {
-        let complete = match self.step {
+    pub fn situation(&self) -> Situation {
+        self.situation
+    }
+
+    /// Decides what to do now in the current step.
+    pub fn decide(&self, facts: &Facts, now: Instant) -> Decision {
+        let is_hurried = facts.urgency > Urgency::Normal;
+        let is_complete = match self.step {
             Step::FailReadiness | Step::Done => true,
             Step::Announce | Step::CleanUp => !facts.hooks_running,
-            Step::KeepServing => {
-                !self.was_ready || facts.haste > Haste::None || now >= self.caught_up(facts.traffic)
-            }
+            Step::KeepServing if is_hurried => true,
+            Step::KeepServing => return self.keep_serving(facts, now),
             Step::StopAccepting => !facts.accepting,
-            Step::Finish => !facts.unfinished,
-            Step::AwaitSignal => !facts.awaiting_signal || facts.haste > Haste::None,
+            Step::Finish => !facts.has_connections && !facts.has_holds,
+            Step::AwaitSignal => !facts.awaiting_signal || is_hurried,
         };
-        if complete {
-            Next::Complete
-        } else if now >= self.deadline() || (facts.haste == Haste::Cut && self.step < Step::CleanUp)
-        {
-            Next::Cut
-        } else if self.step == Step::KeepServing {
-            Next::Wait(self.caught_up(facts.traffic).min(self.deadline()))
+        let is_given_up = match self.step {
+            Step::Announce => facts.urgency >= Urgency::CleanUpOnly,
+            Step::StopAccepting | Step::Finish => facts.urgency >= Urgency::AbandonWork,
+            _ => false,
+        };
+        if is_complete {
+            Decision::Complete
+        } else if is_given_up || now >= self.deadline() {
+            Decision::Cut
         } else {
-            Next::Wait(self.deadline())
+            Decision::Wait(self.deadline())
         }
+    }
+
+    fn keep_serving(&self, facts: &Facts, now: Instant) -> Decision {
+        let rule = self.rule(facts);
+        let (due, action) = match self.situation {
+            Situation::Balanced => self.next_action(&rule, facts),
+            // Traffic on a shared listener never stops, so only a minimum that was set is kept.
+            Situation::Restart if self.timing.given.min.is_some() => {
+                (rule.floor.min(rule.accept_limit()), Decision::Complete)
+            }
+            _ => return Decision::Complete,
+        };
+        if now < due {
+            Decision::Wait(due)
+        } else if self.situation != Situation::Balanced {
+            action
+        } else if self.last_turn < Some(due) && !self.timing.quiet.is_zero() {
+            Decision::TakeTurn
+        } else if action == Decision::Complete
+            && now >= rule.accept_limit()
+            && rule.is_still_arriving(now)
+        {
+            Decision::Cut
+        } else {
+            action
+        }
+    }
+
+    /// The next thing to do before the listeners close, and when it is due if no request comes.
+    fn next_action(&self, rule: &Rule, facts: &Facts) -> (Instant, Decision) {
+        let mut close_at = rule.caught_up_at();
+        if rule.is_adaptive() {
+            // While the process has to stay anyway, it keeps accepting.
+            let holds_end_at = facts.has_holds.then(|| rule.accept_limit());
+            close_at =
+                self.streams_end_at.max(holds_end_at).map_or(close_at, |at| at.max(close_at));
+        }
+        if let Some(retired_at) = self.idle_retired_at {
+            close_at = close_at.max(retired_at + RECONNECT);
+        }
+        close_at = close_at.min(rule.accept_limit());
+
+        let retire_idle = (self.idle_retired_at.is_none() && self.timing.given.idle.is_none())
+            .then(|| (close_at.checked_sub(RECONNECT).unwrap_or(close_at), Decision::RetireIdle));
+        let end_streams = (self.streams_end_at.is_none() && rule.is_adaptive())
+            .then(|| (rule.end_streams_at(), Decision::EndStreams));
+        let earliest = retire_idle.into_iter().chain(end_streams).min_by_key(|(due, _)| *due);
+        earliest.unwrap_or((close_at, Decision::Complete))
+    }
+
+    pub fn rule(&self, facts: &Facts) -> Rule {
+        Rule {
+            timing: self.timing,
+            start: self.start,
+            floor: self.entered + self.timing.min,
+            traffic: facts.traffic,
+            last_busy: self.last_busy,
+        }
+    }
+
+    /// Records a turn of the event loops that `began` then, and whether a request was under way
+    /// after it.
+    pub fn turn_taken(&mut self, began: Instant, is_busy: bool) {
+        self.last_turn = Some(began);
+        if is_busy {
+            self.last_busy = Some(began);
+        }
+    }
+
+    /// Begins to close idle connections, and says how. By default that is just before the listeners
+    /// close. A `DRAIN_IDLE` that was set counts from when they do.
+    pub fn retire_idle(&mut self, urgency: Urgency, now: Instant) -> IdleWindow {
+        self.idle_retired_at = Some(now);
+        if urgency > Urgency::Normal || self.situation == Situation::NeverReady {
+            return IdleWindow::immediate(now);
+        }
+        let (idle, latest) = (self.timing.idle, self.start + self.timing.last_start());
+        let full =
+            IdleWindow { earliest: now + idle, idle_for: idle, quiet_for: Duration::ZERO, latest };
+        let latest = self.start + self.timing.expected_last_start(Duration::ZERO);
+        match self.situation {
+            _ if self.timing.given.idle.is_some() => full,
+            Situation::Balanced => IdleWindow { earliest: now, latest, ..full },
+            Situation::Restart => IdleWindow {
+                earliest: now + RESTART_IDLE,
+                idle_for: RESTART_IDLE,
+                quiet_for: RESTART_IDLE,
+                latest: latest.min(now + idle),
+            },
+            // The successor is serving, so waiting costs nothing.
+            Situation::Reload | Situation::NeverReady => IdleWindow { quiet_for: idle, ..full },
+        }
+    }
+
+    /// Begins to end this many endless streams, and says how. They end at once if no other process
+    /// can take their clients until this one has left.
+    pub fn end_streams(&mut self, streams: usize, urgency: Urgency, now: Instant) -> StreamWindow {
+        let window = match (urgency, self.situation) {
+            (Urgency::Normal, Situation::Balanced | Situation::Reload) => {
+                let last_start = self.timing.expected_last_start(Duration::ZERO);
+                let latest = self.start + last_start + self.timing.expected_grace / 40;
+                StreamWindow::spread(streams, now, latest)
+            }
+            _ => StreamWindow::immediate(now),
+        };
+        self.streams_end_at = Some(window.end);
+        window
     }
 
     /// Enters the following step, and returns how long the one that ends took.
@@ -176,61 +257,14 @@ impl Sequence {
         now - std::mem::replace(&mut self.entered, now)
     }
 
-    /// When the current step is cut.
+    /// When the current step is over at the latest.
     pub fn deadline(&self) -> Instant {
         let timing = &self.timing;
-        self.start
-            + match self.step {
-                Step::FailReadiness | Step::Announce => ANNOUNCE.min(timing.grace / 4),
-                Step::KeepServing => timing.max.min(timing.cut()),
-                Step::StopAccepting | Step::Finish => timing.cut(),
-                Step::CleanUp | Step::AwaitSignal | Step::Done => timing.end(),
-            }
-    }
-
-    /// When routing counts as caught up, unless another request comes: after the floor, and after
-    /// a silence that is long for this traffic.
-    fn caught_up(&self, traffic: Traffic) -> Instant {
-        (self.entered + self.timing.min).max(self.quiet_at(traffic))
-    }
-
-    /// When the silence since the last request has lasted for the quiet period.
-    pub fn quiet_at(&self, traffic: Traffic) -> Instant {
-        let quiet = self.timing.quiet.max(traffic.mean_gap().unwrap_or_default() * QUIET_GAPS);
-        traffic.last().unwrap_or(self.start) + quiet
-    }
-
-    /// How long idle connections stay usable from step 4 on.
-    pub fn idle_window(&self, haste: Haste, now: Instant) -> IdleWindow {
-        let waits = self.was_ready && haste == Haste::None;
-        IdleWindow {
-            opened: now,
-            length: if waits { self.timing.idle } else { Duration::ZERO },
-            latest: self.start + self.timing.last_start(),
-        }
+        let limit = match self.step {
+            Step::FailReadiness | Step::Announce => ANNOUNCE.min(timing.expected_grace / 4),
+            Step::KeepServing | Step::StopAccepting | Step::Finish => timing.cut(),
+            Step::CleanUp | Step::AwaitSignal | Step::Done => timing.end(),
+        };
+        self.start + limit
     }
 }
-
-/// The time for which a connection with no request under way stays usable after the listener has
-/// closed. Its client was never told `Connection: close`, and may be about to send.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct IdleWindow {
-    opened: Instant,
-    length: Duration,
-    latest: Instant,
-}
-
-impl IdleWindow {
-    /// A window that is over at once.
-    pub fn none(now: Instant) -> Self {
-        Self { opened: now, length: Duration::ZERO, latest: now }
-    }
-
-    /// When a connection that has been idle `since` then is closed.
-    pub fn closes(&self, since: Instant) -> Instant {
-        (self.opened.max(since) + self.length).min(self.latest)
-    }
-}
-
-#[cfg(test)]
-mod tests;

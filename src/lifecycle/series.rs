@@ -1,9 +1,10 @@
 //! What `/metrics` shows of a lifecycle.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::handle::Lifecycle;
 use super::report::STEP_NAMES;
-use super::{Lifecycle, State};
+use super::state::State;
 use crate::metrics::{Metrics, Page};
 
 const STATES: [(State, &str); 4] = [
@@ -18,14 +19,14 @@ impl Lifecycle {
     /// Needs the feature `metrics`.
     #[must_use]
     pub fn metrics(&self) -> &Metrics {
-        &self.0.metrics
+        &self.parts().metrics
     }
 
     pub(crate) fn show(&self, page: &mut Page) {
-        let inner = self.lock();
-        let (state, traffic, mut steps) = (self.state(), inner.traffic, inner.report.steps.clone());
-        drop(inner);
-        let start = self.0.drain_start.get();
+        let (status, recorder) = (&self.parts().status, &self.parts().recorder);
+        let (state, start, mut steps) =
+            (status.state(), status.drain_start(), status.report().steps);
+        let traffic = start.map(|_| recorder.traffic(Instant::now())).unwrap_or_default();
 
         let mut states = page.gauge("lameduck_state", "1 for the current state, 0 for the others.");
         for (each, name) in STATES {
@@ -43,7 +44,7 @@ impl Lifecycle {
 
         page.counter("lameduck_late_requests_total", "Requests that came during the drain.")
             .value(&[], traffic.requests.into());
-        let lag = traffic.last().zip(start).map(|(last, start)| last - *start);
+        let lag = traffic.last_arrival.zip(start).map(|(last, start)| last - start);
         let help = "How long after the start of the drain the last request came.";
         page.gauge("lameduck_drain_last_request_seconds", help)
             .value(&[], lag.unwrap_or_default().as_secs_f64());

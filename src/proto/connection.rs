@@ -21,7 +21,6 @@ use super::framing::{Decoder, Piece};
 use super::head::{self, MAX_HEAD};
 use super::pace::Pace;
 use crate::config::Timeouts;
-use crate::lifecycle::IdleWindow;
 use crate::message::{Head, Rejection, Response};
 
 #[derive(Debug, Default)]
@@ -211,7 +210,12 @@ impl Connection {
     }
 
     /// Decides how long to wait for input. `window` is given once the listener has closed.
-    pub fn wait(&mut self, timeouts: &Timeouts, window: Option<IdleWindow>, now: Instant) -> Wait {
+    pub fn wait(
+        &mut self,
+        timeouts: &Timeouts,
+        window: Option<&dyn Fn(Instant) -> Option<Instant>>,
+        now: Instant,
+    ) -> Wait {
         let late = |cause| Wait::Reject(Rejection::new(StatusCode::REQUEST_TIMEOUT, cause));
         let until = |deadline| (now < deadline).then_some(Wait::Until(deadline));
         match &mut self.state {
@@ -219,7 +223,7 @@ impl Connection {
                 let since = *since.get_or_insert(now);
                 let timeout =
                     since + if self.has_answered { timeouts.idle } else { timeouts.header };
-                until(window.map_or(timeout, |window| window.closes(since).min(timeout)))
+                until(window.and_then(|closes| closes(since)).map_or(timeout, |at| at.min(timeout)))
                     .unwrap_or(Wait::Close)
             }
             State::Idle { .. } | State::Closed => Wait::Close,

@@ -21,11 +21,11 @@ mod throttle;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{fmt, io};
 
 use crate::config::{Config, invalid};
-use crate::lifecycle::{IdleWindow, Lifecycle, Service};
+use crate::lifecycle::Lifecycle;
 use crate::net::sys;
 use crate::router::{Router, Table};
 use event_loop::EventLoop;
@@ -101,11 +101,11 @@ impl Server {
         let started = shared.monitor.start(shared.clone()).and_then(|()| shared.pool.start());
         started.inspect_err(|_| shared.halt())?;
 
-        log::info!("listening on http://{local_addr}");
+        crate::logging::info!("listening on http://{local_addr}");
         if let Some(addr) = admin_addr {
-            log::info!("admin listener on http://{addr}");
+            crate::logging::info!("admin listener on http://{addr}");
         }
-        if !life.attach(Arc::downgrade(&shared) as _) {
+        if !life.attach(&shared.view, Arc::downgrade(&shared) as _) {
             // A signal came first. That is no error: `serve` does nothing, and `wait` returns.
             shared.halt();
         }
@@ -123,16 +123,14 @@ impl Server {
         let Shared { life, builtins, routes, .. } = &*self.shared;
         let app = self.extensions.iter().fold(app, |app, extension| extension.wrap(app));
         let table = Table::new(app, &builtins.probe_paths())?;
-        if life.draining() {
+        if life.is_draining() {
             return Ok(());
         }
         self.shared.meter.learn_routes(&table);
         routes.set(table).map_err(|_| invalid("this server already has its routes".into()))?;
-        life.warmed_up();
+        life.warmed_up(&self.shared.view);
         self.extensions.iter().try_for_each(|extension| extension.start(life))?;
         life.ready();
-        // The lifecycle may have been Ready before this server was.
-        self.shared.refresh();
         Ok(())
     }
 
@@ -152,23 +150,18 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         let server = &self.shared;
-        if server.routes.get().is_none() {
-            server.life.warmed_up();
-        }
         if server.phase() == Phase::Halted {
             return;
         }
-        log::info!("the server on {} was dropped, and stops without a drain", self.local_addr);
+        crate::logging::info!(
+            "the server on {} was dropped, and stops without a drain",
+            self.local_addr
+        );
         let now = Instant::now();
         for extension in &self.extensions {
             extension.stop(&server.life, server.life.deadline_from(now));
         }
-        server.stop_accepting(IdleWindow::none(now));
-        server.wait_until_empty(Door::Main, server.life.deadline_from(now));
-        for lost in server.abandon() {
-            server.life.record_abandoned(lost);
-        }
-        server.close(Instant::now() + Duration::from_secs(1));
+        server.life.stop_service(&server.view, &**server);
     }
 }
 

@@ -20,7 +20,7 @@ use super::session::Session;
 use super::slots::Slots;
 use super::throttle::Throttle;
 use crate::config::{Config, Limits};
-use crate::lifecycle::{IdleWindow, Lifecycle, Service, State};
+use crate::lifecycle::{Lifecycle, Service, ShutdownView, State, WorkItem, WorkKind};
 use crate::router::Table;
 use crate::sync::{lock, wait_while};
 
@@ -32,6 +32,7 @@ const STUCK: Duration = Duration::from_millis(50);
 
 pub(super) struct Shared {
     pub life: Lifecycle,
+    pub view: ShutdownView,
     pub limits: Limits,
     pub routes: Arc<OnceLock<Table>>,
     pub builtins: Builtins,
@@ -45,7 +46,7 @@ pub(super) struct Shared {
     /// An acceptor waits for a connection to close.
     room_awaited: AtomicBool,
     phase: AtomicU8,
-    window: Mutex<Option<IdleWindow>>,
+    window: Mutex<()>,
     /// A listener or its last connection has closed. It goes with the lock of `window`.
     emptied: Condvar,
 }
@@ -93,6 +94,7 @@ impl Shared {
                 .map(|listening| DoorState { listening: listening.into(), ..DoorState::default() });
             Self {
                 life: life.clone(),
+                view: life.new_view(),
                 limits,
                 routes: Arc::default(),
                 builtins: Builtins::new(config, &limits),
@@ -123,16 +125,12 @@ impl Shared {
 
     /// The state of the lifecycle, except that a server is Ready only from `serve` to its drop.
     pub fn state(&self) -> State {
-        match self.life.state() {
-            State::Ready if self.phase() > Phase::Open => State::Draining,
-            State::Ready if self.routes.get().is_none() => State::Starting,
-            state => state,
-        }
+        self.view.state()
     }
 
     /// Whether clients should go elsewhere: the lifecycle drains, or this server was dropped.
     pub fn is_leaving(&self) -> bool {
-        self.life.draining() || self.phase() > Phase::Open
+        self.view.is_leaving()
     }
 
     /// Whether this listener has closed, or is about to.
@@ -141,8 +139,11 @@ impl Shared {
     }
 
     /// How long the idle connections of a listener that has closed stay usable.
-    pub fn idle_window(&self, door: Door) -> Option<IdleWindow> {
-        self.is_closing(door).then(|| *lock(&self.window))?
+    pub fn idle_deadline(&self, door: Door, since: Instant) -> Option<Instant> {
+        match door {
+            Door::Main => self.view.idle_deadline(since),
+            Door::Admin => self.is_closing(door).then_some(since),
+        }
     }
 
     pub fn open(&self, door: Door) -> usize {
@@ -203,7 +204,7 @@ impl Shared {
     fn tell_waiters(&self) {
         drop(lock(&self.window));
         self.emptied.notify_all();
-        self.life.stir();
+        self.view.work_ended();
     }
 
     /// Blocks until a listener and all its connections have closed, or until `deadline`.
@@ -228,38 +229,48 @@ impl Shared {
 impl Service for Shared {
     fn refresh(&self) {
         self.builtins.tell_watchers(self, self.is_leaving());
-        if self.phase() == Phase::Finished {
-            // Calls to `/offline` wait for this.
-            self.loops.iter().for_each(|slots| slots.rouse(true));
-        }
+        self.enter(if self.view.must_close_admin() {
+            Phase::Closing
+        } else if !self.view.may_start_handler() {
+            Phase::Finished
+        } else if self.view.must_stop_accepting() {
+            Phase::Finishing
+        } else {
+            Phase::Open
+        });
     }
 
-    fn stop_accepting(&self, idle: IdleWindow) {
-        self.builtins.tell_watchers(self, true);
-        *lock(&self.window) = Some(idle);
-        self.enter(Phase::Finishing);
+    fn take_turn(&self, _: Instant) -> bool {
+        true
     }
 
-    fn accepting(&self) -> bool {
+    fn is_live(&self, _: Instant) -> bool {
+        true
+    }
+
+    fn shares_listeners(&self) -> bool {
+        false
+    }
+
+    fn is_accepting(&self) -> bool {
         self.phase() < Phase::Halted && self.doors[Door::Main as usize].listening.load(SeqCst)
     }
 
-    fn unfinished(&self) -> bool {
+    fn has_connections(&self) -> bool {
         self.phase() < Phase::Halted && self.open(Door::Main) > 0
     }
 
-    fn abandon(&self) -> Vec<String> {
-        self.phase.fetch_max(Phase::Finished as u8, SeqCst);
-        match self.loops.iter().map(|slots| slots.under_way()).sum() {
-            0 => Vec::new(),
-            1 => vec!["1 request".into()],
-            requests => vec![format!("{requests} requests")],
-        }
+    fn work(&self) -> Vec<WorkItem> {
+        let item =
+            WorkItem { kind: WorkKind::Running, label: String::new(), since: Instant::now() };
+        vec![item; self.loops.iter().map(|slots| slots.under_way()).sum()]
+    }
+
+    fn refuse_waiting(&self, _: Instant) {
+        self.refresh();
     }
 
     fn close(&self, deadline: Instant) {
-        *lock(&self.window) = Some(IdleWindow::none(Instant::now()));
-        self.enter(Phase::Closing);
         self.wait_until_empty(Door::Admin, deadline);
         self.halt();
     }

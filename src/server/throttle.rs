@@ -25,9 +25,11 @@ impl Throttle {
         drop(causes);
         match before {
             Some((_, unlogged @ 1..)) => {
-                log::warn!("{cause} ({detail}; {unlogged} more since the last such line)");
+                crate::logging::warn!(
+                    "{cause} ({detail}; {unlogged} more since the last such line)"
+                );
             }
-            _ => log::warn!("{cause} ({detail})"),
+            _ => crate::logging::warn!("{cause} ({detail})"),
         }
     }
 }

@@ -1,8 +1,9 @@
 //! The trace of a build without the feature `tracing`. It has no size and does nothing.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::{Report, Step};
+use crate::lifecycle::report::Report;
+use crate::lifecycle::state::Step;
 
 #[derive(Default)]
 pub(crate) struct Trace {}
@@ -11,15 +12,15 @@ pub(crate) struct Trace {}
 pub(crate) struct Task;
 
 impl Trace {
-    pub(super) fn begin(&self, _cause: &str) {}
+    pub fn begin(&self, _cause: &'static str) {}
 
-    pub(super) fn begin_step(&self, _: Step) {}
+    pub fn begin_step(&self, _: Step) {}
 
-    pub(super) fn end_step(&self, _cut: bool, _requests: u32, _last: Option<Duration>) {}
+    pub fn end_step(&self, _cut: bool, _requests: u32, _last: Option<Duration>) {}
 
-    pub(super) fn end(&self, _: &Report) {}
+    pub fn end(&self, _: &Report, _deadline: Instant) {}
 
-    pub(super) fn begin_hook(&self, _name: &str) -> Task {
+    pub fn begin_hook(&self, _name: &str) -> Task {
         Task
     }
 

@@ -19,6 +19,10 @@ impl Builtins {
             return not_allowed("GET, HEAD, OPTIONS");
         }
         let now = Instant::now();
+        if probe == Probe::Readiness {
+            let agent = request.header("user-agent").unwrap_or_default().as_bytes();
+            server.view.readiness_polled(request.peer_addr().map(|peer| peer.ip()), agent, now);
+        }
         let mut checks = server.life.checks(probe, server.state(), now);
         checks.extend(self.pool_check(server, now).filter(|_| probe == Probe::Liveness));
 

@@ -81,9 +81,7 @@ impl Session {
         }
 
         let state = server.life.state();
-        if state == State::Draining {
-            server.life.record_traffic(Instant::now());
-        }
+        server.view.request_arrived(Instant::now());
         let Some(routes) = server.routes.get().filter(|_| state > State::Starting) else {
             return self.reject(STARTING, server);
         };
@@ -146,8 +144,9 @@ impl Session {
         if self.link.is_readable() && self.read_request(scratch) {
             return Step::Continue(());
         }
-        let (window, now) = (server.idle_window(self.link.door), Instant::now());
-        match self.http.wait(&server.limits.timeouts, window, now) {
+        let (door, now) = (self.link.door, Instant::now());
+        let window = |since| server.idle_deadline(door, since);
+        match self.http.wait(&server.limits.timeouts, Some(&window), now) {
             // That was a buffer full of blank lines.
             Wait::Until(_) if self.link.is_readable() => Step::Continue(()),
             Wait::Until(deadline) => Step::Break(Next::Wait(Some(deadline))),

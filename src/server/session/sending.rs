@@ -45,6 +45,9 @@ impl Session {
     /// Puts the head and any whole body in the outbox.
     pub(super) fn respond(&mut self, response: Response, server: &Shared, scratch: &mut Scratch) {
         let draining = server.is_leaving();
+        if server.view.must_close_after_response() && !draining {
+            self.http.close_after_response();
+        }
         if draining && self.http.last_batch_is_open() {
             // What was pipelined behind this request is answered too.
             self.read_request(scratch);
