@@ -34,6 +34,7 @@ compile_error!("lameduck runs on Linux and other Unix systems");
 mod config;
 #[cfg(feature = "fleet")]
 pub mod fleet;
+mod host;
 mod lifecycle;
 mod logging;
 #[allow(dead_code, unused_imports)]

@@ -113,7 +113,6 @@ impl Config {
 
     /// To ignore one of these would leave an instance that no consumer finds, or that serves in
     /// plain text what was meant to be encrypted.
-    #[allow(unexpected_cfgs)]
     fn missing_feature(&self) -> Option<String> {
         let (fleet, tls) = (("fleet", cfg!(feature = "fleet")), ("tls", cfg!(feature = "tls")));
         let needs = [

@@ -12,6 +12,7 @@ use super::parse::{
 use super::platform::{Platform, is_container_init};
 use super::proxies::TrustedProxies;
 use super::settings::{Config, Secret};
+use crate::logging::warn;
 
 /// Not a setting: in a reload, the old process describes its listeners to the new one in this.
 pub(crate) const HANDOVER_VARIABLE: &str = "LAMEDUCK_HANDOVER";
@@ -99,7 +100,7 @@ fn set(config: &mut Config, name: &str, value: &str) -> Parsed<()> {
         HANDOVER_VARIABLE => {}
         // Never fatal: a Kubernetes Service named `lameduck` injects LAMEDUCK_PORT and more.
         _ if name.to_ascii_uppercase().starts_with("LAMEDUCK_") => {
-            log::warn!("{name:?} is not a setting and is ignored");
+            warn!("{name:?} is not a setting and is ignored");
         }
         _ => {}
     }

@@ -16,6 +16,7 @@ mod signal;
 mod timing;
 
 pub(crate) use address::Address;
+pub(crate) use env::HANDOVER_VARIABLE;
 #[cfg(any(test, fuzzing))]
 pub(crate) use env::read as read_variables;
 pub(crate) use error::{invalid, refusal};

@@ -84,11 +84,12 @@ impl Listener {
     }
 
     /// Takes a socket that another process holds too, and leaves its backlog as that one set it.
-    pub fn from_shared(
-        socket: Socket,
-        role: ListenerRole,
-        file: Option<SocketFile>,
-    ) -> io::Result<Self> {
+    /// With `owns_file`, a Unix socket's file is removed if the socket is no longer shared by the end.
+    pub fn from_shared(socket: Socket, role: ListenerRole, owns_file: bool) -> io::Result<Self> {
+        let file = match local_address(&socket)? {
+            Address::Unix(path) if owns_file => SocketFile::existing(&path).ok(),
+            _ => None,
+        };
         Self::new(socket, role, true, file)
     }
 
@@ -157,11 +158,6 @@ impl Listener {
     /// Says whether another process will accept from this socket after this one.
     pub fn set_shared(&self, is_shared: bool) {
         self.0.is_shared.store(is_shared, Ordering::Relaxed);
-    }
-
-    /// Whether this process has to remove the socket's file, unless it hands the socket on.
-    pub fn owns_file(&self) -> bool {
-        self.0.file.is_some()
     }
 }
 

@@ -9,7 +9,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 /// A socket file that this process, or one that it succeeded, has made.
 #[derive(Debug)]
-pub(crate) struct SocketFile {
+pub(super) struct SocketFile {
     /// Absolute, since the program may change its directory.
     path: PathBuf,
     /// The device and the inode, which tell this file from a later one at the same path.

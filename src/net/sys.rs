@@ -1,8 +1,17 @@
 //! The system calls that no dependency wraps. All of the crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::sync::Mutex;
 use std::time::Duration;
+
+use crate::sync::lock;
 
 /// How many files the process may have open.
 pub(crate) fn descriptor_limit() -> usize {
@@ -66,4 +75,97 @@ pub(crate) fn has_default_action(signal: libc::c_int) -> bool {
     // SAFETY: with no new action, the call only writes the current one through the last pointer.
     let result = unsafe { libc::sigaction(signal, std::ptr::null(), &raw mut action) };
     result == 0 && action.sa_sigaction == libc::SIG_DFL
+}
+
+/// A copy of the descriptor with this number, if one is open. The original stays its owner's.
+pub(crate) fn duplicate(fd: RawFd) -> Option<OwnedFd> {
+    // SAFETY: this command takes an integer and touches no memory. It fails if `fd` is not open.
+    let copy = unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3) };
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    (copy >= 0).then(|| unsafe { OwnedFd::from_raw_fd(copy) })
+}
+
+/// Whether `fd` is open and would stay open across `exec`. That is true of a descriptor that was
+/// inherited, and of none that the standard library opens.
+pub(crate) fn is_inheritable(fd: RawFd) -> bool {
+    // SAFETY: this command only reads the descriptor's flags.
+    let flags = unsafe { libc::fcntl(fd, libc::F_GETFD) };
+    flags >= 0 && flags & libc::FD_CLOEXEC == 0
+}
+
+/// Keeps `fd` from the programs that this one starts.
+pub(crate) fn close_on_exec(fd: RawFd) {
+    // SAFETY: this command takes an integer and only sets the descriptor's flags.
+    unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+}
+
+/// Takes the descriptor that [`pass_on`] left open for this process, if `fd` is still the socket
+/// with this inode. It gives each descriptor once.
+pub(crate) fn take_passed(fd: RawFd, socket_inode: u64) -> Option<OwnedFd> {
+    static TAKING: Mutex<()> = Mutex::new(());
+    let _one_at_a_time = lock(&TAKING);
+    if !is_inheritable(fd) || inode(duplicate(fd)?).ok()? != socket_inode {
+        return None;
+    }
+    close_on_exec(fd);
+    // SAFETY: the descriptor is the one that the parent passed to this library, which tells no other
+    // code of it. It is no longer inheritable, so no later call takes it again.
+    Some(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// The inode of a socket, which every descriptor for it shares.
+pub(crate) fn inode(socket: impl AsFd) -> io::Result<u64> {
+    Ok(File::from(socket.as_fd().try_clone_to_owned()?).metadata()?.ino())
+}
+
+/// Leaves `fds` open, under the same numbers, in the process that `command` starts. Other children
+/// that start meanwhile don't get them.
+pub(crate) fn pass_on(command: &mut Command, fds: Vec<RawFd>) {
+    let keep_open = move || {
+        for &fd in &fds {
+            // SAFETY: this command takes an integer and only sets the descriptor's flags.
+            if unsafe { libc::fcntl(fd, libc::F_SETFD, 0) } < 0 {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: between `fork` and `exec` the closure takes no lock and allocates nothing, and
+    // `fcntl` is async-signal-safe.
+    unsafe { command.pre_exec(keep_open) };
+}
+
+/// Sends SIGTERM to a child that is still running. The standard library sends only SIGKILL.
+pub(crate) fn terminate(child: &mut Child) {
+    if let Ok(None) = child.try_wait() {
+        // SAFETY: it takes two integers. The child has not been reaped, so the id is still its own.
+        unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) };
+    }
+}
+
+/// The path that this program was started with, before any symbolic link in it was followed.
+#[cfg(any(target_os = "linux", target_os = "android"))]
+pub(crate) fn path_given_to_exec() -> Option<PathBuf> {
+    use std::ffi::{CStr, OsStr};
+    use std::os::unix::ffi::OsStrExt;
+    // SAFETY: it takes an integer, and reads a table that the kernel wrote at `exec`.
+    let path = unsafe { libc::getauxval(libc::AT_EXECFN) } as *const libc::c_char;
+    // SAFETY: the entry points to a terminated string, which lasts as long as the process.
+    let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })?;
+    Some(OsStr::from_bytes(path.to_bytes()).into())
+}
+
+/// Only Linux is asked.
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
+pub(crate) fn path_given_to_exec() -> Option<PathBuf> {
+    None
+}
+
+/// The reading of `CLOCK_MONOTONIC`, which an `Instant` does not show.
+pub(crate) fn monotonic_time() -> Duration {
+    // SAFETY: every field of `timespec` is an integer.
+    let mut time: libc::timespec = unsafe { std::mem::zeroed() };
+    // SAFETY: `clock_gettime` writes one `timespec` through the pointer, or nothing if it fails.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
