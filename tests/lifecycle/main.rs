@@ -1,8 +1,12 @@
 //! Probes and the drain, on real sockets, signals and processes.
 
+mod child;
 mod connections;
 mod hooks;
 mod offline;
 mod probes;
+mod sick;
 mod signals;
+mod streams;
+mod traffic;
 mod turnstile;

@@ -172,3 +172,26 @@ fn a_body_that_only_the_close_ends_does_not_look_whole_when_the_process_goes() {
         assert_eq!(end, Err(ErrorKind::ConnectionReset), "{signal:?}");
     }
 }
+
+#[test]
+fn sigint_is_a_full_drain_where_the_platform_stops_a_process_with_it() {
+    let mut server =
+        Testbed::start(&[("PLATFORM", "fly"), ("DRAIN_MIN", "100s"), ("GRACE", "600s")]);
+    server.signal(Signal::INT);
+    assert!(server.await_log("drain 2/6").contains("serving for 100s more"));
+    assert_eq!(["/readyz", "/"].map(|path| get(server.addr, path).status), [503, 200]);
+    server.signal(Signal::INT);
+    assert!(server.wait().success());
+}
+
+#[test]
+fn the_advice_for_traffic_that_never_stops_fits_the_platform() {
+    for (platform, advice) in [("systemd", "socket unit"), ("supervisord", "RELOAD_SIGNAL")] {
+        let settings = [("PLATFORM", platform), ("DRAIN_QUIET", "10s"), ("DRAIN_MAX", "500ms")];
+        let server = Testbed::start(&settings);
+        server.signal(Signal::TERM);
+        while Client::try_connect(server.addr).and_then(|mut client| client.get("/")).is_ok() {}
+        let warning = server.await_log("traffic was still arriving");
+        assert!(warning.contains(advice) && !warning.contains("DRAIN_MAX"), "{warning}");
+    }
+}

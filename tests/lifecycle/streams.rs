@@ -1,0 +1,80 @@
+//! How a drain ends endless streams.
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::Instant;
+
+use lameduck::{Response, Router};
+use support::{App, Client, PATIENCE, Signal, Testbed, config, eventually, get, ms};
+
+#[test]
+#[ignore = "manual_pending"]
+fn a_stream_whose_client_has_stopped_reading_neither_holds_the_drain_nor_counts_as_lost() {
+    let (opened, senders) = mpsc::channel();
+    let routes = Router::new().get("/", move |_| {
+        let (sender, response) = Response::events();
+        opened.send(sender)?;
+        Ok(response)
+    });
+    let app = App::start(config().grace(PATIENCE * 20).stall_timeout(PATIENCE * 20), routes);
+    let mut client = Client::connect(app.addr);
+    socket2::SockRef::from(client.stream()).set_recv_buffer_size(4096).unwrap();
+    client.send_get("/").unwrap().head().unwrap();
+    // This is more than the client's kernel takes, and too little for the server to give it up.
+    let sender = senders.recv().unwrap();
+    for _ in 0..16 {
+        sender.send(&"x".repeat(16_000)).unwrap();
+        thread::sleep(ms(5));
+    }
+
+    app.life.drain();
+    eventually("the drain ends", || app.life.state() == lameduck::State::Stopped);
+    assert!(app.life.wait().is_clean());
+}
+
+#[test]
+#[ignore = "manual_pending"]
+fn streams_end_one_after_another_and_reconnections_are_still_served() {
+    const STREAMS: usize = 100;
+    let mut server = Testbed::start(&[("DRAIN_QUIET", "")]);
+    let (ended, endings) = mpsc::channel();
+    for _ in 0..STREAMS {
+        let (mut client, ended) = (Client::connect(server.addr), ended.clone());
+        client.send_get("/events").unwrap().head().unwrap();
+        thread::spawn(move || {
+            while client.chunk().unwrap().is_some() {}
+            ended.send(Instant::now()).unwrap();
+        });
+    }
+    drop(ended);
+    server.signal(Signal::TERM);
+    let first = endings.recv().unwrap();
+    assert_eq!(get(server.addr, "/").status, 200);
+
+    // They are 20 ms apart on average, so the middle half takes about a second.
+    let mut endings: Vec<_> = endings.iter().chain([first]).collect();
+    endings.sort();
+    assert_eq!(endings.len(), STREAMS);
+    let middle_half = endings[STREAMS * 3 / 4] - endings[STREAMS / 4];
+    assert!(middle_half > ms(400), "{middle_half:?}");
+    assert!(server.wait().success());
+}
+
+#[test]
+fn ctrl_c_ends_the_streams_that_were_to_end_later() {
+    let mut server = Testbed::start(&[("GRACE", "600s")]);
+    let clients: Vec<_> = (0..500)
+        .map(|_| {
+            let mut client = Client::connect(server.addr);
+            client.send_get("/events").unwrap().head().unwrap();
+            client
+        })
+        .collect();
+    server.signal(Signal::TERM);
+    server.await_log("drain 4/6");
+    let start = Instant::now();
+    server.signal(Signal::INT);
+    clients.into_iter().for_each(|mut client| while client.chunk().unwrap().is_some() {});
+    assert!(server.wait().success());
+    assert!(start.elapsed() < ms(9000), "they were spread over 10 s");
+}
