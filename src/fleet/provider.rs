@@ -10,6 +10,7 @@ use super::registration::Registration;
 use super::registry::{Instance, registry};
 use crate::config::{Config, Fleet, invalid};
 use crate::lifecycle::Lifecycle;
+use crate::logging::{info, warn};
 use crate::router::Router;
 use crate::server::Extension;
 
@@ -59,23 +60,28 @@ impl Extension for Provider {
 
     /// Leaves the registry and notifies consumers side by side, as a drain does.
     fn stop(&self, life: &Lifecycle, deadline: Instant) {
+        // After a reload the address is the successor's, and stays in service.
+        if life.is_handing_over() {
+            return;
+        }
         let deadline = deadline.min(Instant::now() + STOP_TIMEOUT);
         let (done_sender, done) = crossbeam_channel::bounded::<()>(0);
         let deregistration = self.registration.clone().map(|registration| {
             let life = life.clone();
             thread::Builder::new().name("lameduck-registry".into()).spawn(move || {
                 if let Err(error) = registration.deregister(&life, deadline) {
-                    log::warn!("can't deregister the dropped server: {error}");
+                    warn!("can't deregister the dropped server: {error}");
                 }
                 drop(done_sender);
             })
         });
         if let Some(notifier) = &self.notifier {
-            log::info!("{}", notifier.notify_all(life, deadline));
+            let summary = notifier.notify_all(life, deadline);
+            info!("{summary}");
         }
         match deregistration {
             Some(Ok(_)) => _ = done.recv_deadline(deadline),
-            Some(Err(error)) => log::warn!("can't deregister the dropped server: {error}"),
+            Some(Err(error)) => warn!("can't deregister the dropped server: {error}"),
             None => {}
         }
     }

@@ -8,6 +8,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
 use super::registry::{Beat, Instance, Registry};
 use crate::lifecycle::{Lifecycle, State};
+use crate::logging::{info, warn};
 use crate::sync::lock;
 
 const REGISTER_RETRY: Duration = Duration::from_secs(1);
@@ -96,7 +97,7 @@ impl Registration {
             attempts += 1;
             thread::sleep(DEREGISTER_RETRY);
         }
-        log::info!("deregistered {:?}", self.instance.service());
+        info!("deregistered {:?}", self.instance.service());
         Ok(())
     }
 
@@ -115,11 +116,11 @@ impl Registration {
         let mut pause = REGISTER_RETRY;
         while let Err(error) = self.call_registry(life, Registry::register)? {
             pause = pause.min(self.registry.beat_interval());
-            log::warn!("can't register {service:?}, trying again in {pause:?}: {error}");
+            warn!("can't register {service:?}, trying again in {pause:?}: {error}");
             self.sleep(pause)?;
             pause *= 2;
         }
-        log::info!("registered {service:?} at {addr}");
+        info!("registered {service:?} at {addr}");
         Some(())
     }
 
@@ -131,7 +132,7 @@ impl Registration {
             match self.call_registry(life, Registry::beat)? {
                 Ok(Beat::Renewed) => {}
                 Ok(Beat::Forgotten) => return Some(()),
-                Err(error) => log::warn!("can't renew the lease of {service:?}: {error}"),
+                Err(error) => warn!("can't renew the lease of {service:?}: {error}"),
             }
         }
     }

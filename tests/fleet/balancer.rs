@@ -102,6 +102,21 @@ fn the_channel_tells_a_consumer_that_never_calls() {
 }
 
 #[test]
+fn a_provider_that_says_unready_is_avoided_for_as_long_as_that_lasts() {
+    let provider = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (unready, ready) = (provider.local_addr().unwrap(), Provider::start(config()));
+    let balancer = Balancer::builder(Source::fixed([unready, ready.addr]));
+    // With this, anything that expires has expired at once.
+    let balancer = balancer.isolation(Duration::ZERO).refresh(Duration::ZERO).start().unwrap();
+    let (mut channel, _) = provider.accept().unwrap();
+    channel.write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n").unwrap();
+    channel.write_all(b"event: unready\ndata: unready\n\n").unwrap();
+    eventually("it is avoided", || balancer.available() == [ready.addr]);
+    channel.write_all(b"event: ready\ndata: ready\n\n").unwrap();
+    eventually("it is back", || balancer.available().len() == 2);
+}
+
+#[test]
 fn a_broken_channel_shows_a_crash() {
     let head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked";
     let crashing = Stub::always(Answer::Bytes(format!("{head}\r\n\r\ne\r\nevent: ready\n\n\r\n")));

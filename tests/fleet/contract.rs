@@ -109,6 +109,7 @@ const LOGIN: Option<&str> = Some("me:p@ss word&/");
 
 contract! {
     eureka: Eureka::start(LOGIN, Duration::ZERO), Eureka::url;
+    netflix_eureka: Eureka::start(None, Duration::ZERO), Eureka::netflix_url;
     nacos_v1: Nacos::start(Api::V1, LOGIN), Nacos::url;
     nacos_v3: Nacos::start(Api::V3, LOGIN), Nacos::url;
     #[ignore = "needs consul"]

@@ -1,9 +1,11 @@
 //! GoAway on the wire, from each end, and then both ends together.
 
-use std::net::SocketAddr;
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddr};
 
 use lameduck::fleet::{Balancer, GoAway, Source};
 use lameduck::{Lifecycle, Router, Server};
+use socket2::{Domain, Socket, Type};
 
 use crate::common::{Provider, call, local, request};
 use support::Port;
@@ -60,6 +62,33 @@ fn a_forwarded_request_asks_for_nothing() {
     }
     provider.stop();
     assert!(consumer.calls().is_empty());
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs all of 127/8 on loopback")]
+fn a_request_from_a_sidecar_asks_for_nothing() {
+    let provider = Provider::start(config().goaway(true));
+    let istio = Ipv4Addr::new(127, 0, 0, 6);
+    let own_pod = [Stub::start_at(istio, |_| Answer::new(204, "")), willing()];
+
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from((istio, 0)).into()).unwrap();
+    socket.connect(&provider.addr.into()).unwrap();
+    let port = own_pod[0].addr.port();
+    write!(&socket, "GET / HTTP/1.0\r\nGoAway-Port: {port}\r\n\r\n").unwrap();
+    assert!(io::read_to_string(socket).unwrap().ends_with("served"));
+    ask(&provider, own_pod[1].addr, &[("l5d-client-id", "web.shop.serviceaccount")]);
+
+    assert!(provider.stop().to_string().contains("GoAway told 0 of 0"));
+    assert!(own_pod.iter().all(|stub| stub.calls().is_empty()));
+}
+
+#[test]
+fn a_server_that_is_dropped_without_a_drain_tells_its_consumers() {
+    let (provider, consumer) = (Provider::start(config().goaway(true)), willing());
+    ask(&provider, consumer.addr, &[]);
+    drop(provider);
+    assert_eq!(consumer.calls().len(), 1);
 }
 
 #[test]

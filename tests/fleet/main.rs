@@ -1,6 +1,7 @@
 //! Leaving a fleet: registries, GoAway, the channel and the balancer.
 
 mod balancer;
+mod client;
 mod common;
 mod contract;
 mod goaway;

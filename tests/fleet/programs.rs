@@ -26,8 +26,20 @@ impl Program {
         let mut consul = Self::new("consul");
         consul.url = format!("consul://{}", consul.ports[0].addr);
         consul.configure_consul("http");
+        consul.command.arg("-dev");
         consul.start();
         consul
+    }
+
+    /// A client agent, in the cluster of this Consul server.
+    pub fn another_consul_agent(&self) -> Self {
+        let mut agent = Self::new("consul");
+        agent.url = format!("consul://{}", agent.ports[0].addr);
+        agent.configure_consul("http");
+        let server = self.ports[2].addr.to_string();
+        agent.command.args(["-node", "second-agent", "-data-dir", "data", "-join", &server]);
+        agent.start();
+        agent
     }
 
     /// With https alone, and refusing whoever lacks the token.
@@ -58,7 +70,7 @@ impl Program {
                  tokens {{ master = "{SECRET}", agent = "{SECRET}" }}
                }}"#
         );
-        consul.command.args(["-hcl", &security]);
+        consul.command.args(["-dev", "-hcl", &security]);
         consul.start();
         consul
     }
@@ -97,7 +109,7 @@ impl Program {
         ports[api] = json!(api_port);
         let config = json!({ "disable_update_check": true, "ports": ports });
         std::fs::write(self.dir.path().join("agent.json"), config.to_string()).unwrap();
-        self.command.args(["agent", "-dev", "-bind", "127.0.0.1", "-config-file", "agent.json"]);
+        self.command.args(["agent", "-bind", "127.0.0.1", "-config-file", "agent.json"]);
     }
 
     pub fn url(&self) -> String {
@@ -121,7 +133,7 @@ impl Program {
             registry
                 .register(&canary)
                 .and(registry.list("canary"))
-                .is_ok_and(|list| list.len() == 1)
+                .is_ok_and(|list| list.contains(&canary.addr()))
         });
     }
 

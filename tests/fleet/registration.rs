@@ -123,12 +123,19 @@ fn a_provider_registers_again_in_a_registry_that_restarted() {
 }
 
 #[test]
-fn a_server_that_is_dropped_without_a_drain_leaves_too() {
+fn a_server_that_is_dropped_without_a_drain_leaves_at_once() {
     let eureka = Eureka::start(None, Duration::ZERO);
-    let provider = Provider::start(joining(eureka.url() + "?beat=10ms"));
+    let provider = Provider::start(joining(eureka.url()));
     eureka.stub.await_calls(1, |call| call.method == "POST");
+    let life = provider.life.clone();
     drop(provider);
-    eureka.stub.await_calls(1, |call| call.method == "DELETE");
+    let methods = || Vec::from_iter(eureka.stub.calls().into_iter().map(|call| call.method));
+    assert_eq!(methods(), ["POST", "DELETE"]);
+
+    // A successor may have the address by now, so the drain must not remove it again.
+    life.drain();
+    life.wait();
+    assert_eq!(methods(), ["POST", "DELETE"]);
 }
 
 #[test]

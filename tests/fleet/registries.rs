@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::common::{Provider, call, local};
 use crate::programs::{Program, SECRET};
+use support::standins::consul::Consul;
 use support::standins::eureka::Eureka;
 use support::standins::nacos::{Api, Nacos};
 use support::standins::stub::{Answer, Stub};
@@ -90,6 +91,112 @@ fn eureka_may_list_a_lone_instance_as_an_object() {
     let port = json!({ "$": "1", "@enabled": "true" });
     let instance = json!({ "ipAddr": "127.0.0.1", "status": "UP", "port": port });
     assert_eq!(listed_by("eureka", json!({ "application": { "instance": instance } })), [local(1)]);
+}
+
+fn listed_by_eureka(instances: &[serde_json::Value]) -> Vec<String> {
+    let listed = listed_by("eureka", json!({ "application": { "instance": instances } }));
+    listed.iter().map(SocketAddr::to_string).collect()
+}
+
+#[test]
+fn a_eureka_instance_is_called_by_its_host_name_if_that_can_work() {
+    for (host_name, ip_addr, called) in [
+        // Behind NAT, `ipAddr` is the container's own address.
+        ("192.0.2.1", "172.17.0.2", "192.0.2.1:1"),
+        ("localhost", "127.0.0.1", "127.0.0.1:1"),
+        ("localhost", "192.0.2.1", "192.0.2.1:1"),
+        ("", "192.0.2.1", "192.0.2.1:1"),
+        ("[2001:db8::1]", "172.17.0.2", "[2001:db8::1]:1"),
+        ("", "2001:db8:0:0:0:0:0:1%their-nic", "[2001:db8::1]:1"),
+    ] {
+        let port = json!({ "$": 1, "@enabled": "true" });
+        let instance =
+            json!({ "hostName": host_name, "ipAddr": ip_addr, "status": "UP", "port": port });
+        assert_eq!(listed_by_eureka(&[instance]), [called], "{host_name} {ip_addr}");
+    }
+}
+
+#[test]
+fn eureka_never_mixes_secure_ports_with_plain_ones() {
+    let instance = |port: u16, enabled: &str, secure_port: u16, secure_enabled: &str| {
+        json!({
+            "ipAddr": "127.0.0.1", "status": "UP",
+            "port": { "$": port, "@enabled": enabled },
+            "securePort": { "$": secure_port, "@enabled": secure_enabled },
+        })
+    };
+    let plain = [instance(1, "true", 443, "false"), instance(2, "true", 443, "true")];
+    // Spring leaves the plain port enabled unless told otherwise, with the same number.
+    let secure = [instance(80, "false", 3, "true"), instance(4, "true", 4, "true")];
+    assert_eq!(listed_by_eureka(&secure), ["127.0.0.1:3", "127.0.0.1:4"]);
+    assert_eq!(listed_by_eureka(&[plain, secure].concat()), ["127.0.0.1:1", "127.0.0.1:2"]);
+}
+
+#[test]
+fn an_ipv6_provider_has_a_host_name_that_spring_can_put_into_a_url() {
+    let eureka = Eureka::start(None, Duration::ZERO);
+    let (client, addr) = (registry(&eureka.url()).unwrap(), "[2001:db8::1]:80".parse().unwrap());
+    client.register(&Instance::new("orders", addr)).unwrap();
+    let sent: serde_json::Value = serde_json::from_slice(&eureka.stub.calls()[0].body).unwrap();
+    assert_eq!(sent["instance"]["hostName"], "[2001:db8::1]");
+    assert_eq!(sent["instance"]["ipAddr"], "2001:db8::1");
+    assert_eq!(client.list("orders").unwrap(), [addr]);
+}
+
+#[test]
+fn a_nacos_that_was_down_for_a_moment_still_lists_every_cluster() {
+    let nacos = Nacos::start(Api::Both, None);
+    registry(&format!("{}?cluster=east", nacos.url())).unwrap().register(&orders(1)).unwrap();
+    let client = registry(&nacos.url()).unwrap();
+    nacos.set_down(true);
+    assert!(client.list("orders").unwrap_err().to_string().contains("503"));
+    nacos.set_down(false);
+    assert_eq!(client.list("orders").unwrap(), [local(1)]);
+    assert!(nacos.stub.calls().iter().all(|call| call.path.contains("/v1/")));
+}
+
+#[test]
+fn nacos_v3_is_used_however_a_server_says_that_it_lacks_v1() {
+    for (status, body) in [(404, ""), (410, ""), (501, ""), (500, "caused: No static resource;")] {
+        let nacos = Stub::start(move |call| match call.path.contains("/v1/") {
+            true => Answer::new(status, body),
+            false => Answer::new(200, json!({ "code": 0 })),
+        });
+        registry(&format!("nacos://{}", nacos.addr)).unwrap().register(&orders(1)).unwrap();
+    }
+}
+
+#[test]
+fn credentials_do_no_harm_on_a_nacos_that_asks_for_none() {
+    for api in [Api::V1, Api::V3] {
+        let nacos = Nacos::start(api, None);
+        let client = registry(&format!("nacos://nacos:nacos@{}", nacos.stub.addr)).unwrap();
+        client.register(&orders(1)).unwrap();
+        assert_eq!(client.list("orders").unwrap(), [local(1)]);
+    }
+}
+
+#[test]
+fn an_instance_leaves_every_consul_agent_behind_one_name() {
+    let consul = Consul::start();
+    let client = registry(&consul.url()).unwrap();
+    consul.balance_over(&[0, 1, 2]);
+    client.register(&orders(1)).unwrap();
+    assert_eq!(client.beat(&orders(1)).unwrap(), Beat::Forgotten);
+    client.register(&orders(1)).unwrap();
+    client.deregister(&orders(1)).unwrap();
+    assert_eq!(client.list("orders").unwrap(), []);
+}
+
+#[test]
+fn a_drain_that_cannot_reach_its_consul_agent_says_so() {
+    let consul = Consul::start();
+    let provider = Provider::start(config().registry(consul.url()).service("orders"));
+    let client = registry(&consul.url()).unwrap();
+    eventually("it is listed", || client.list("orders").unwrap() == [provider.addr]);
+    consul.balance_over(&[1, 2]);
+    let report = provider.stop().to_string();
+    assert!(report.contains("agent-0") && report.contains("one agent"), "{report}");
 }
 
 #[test]
@@ -191,4 +298,19 @@ fn a_secure_consul_needs_its_token_and_is_trusted_only_by_its_ca() {
     assert!(anonymous.contains("check the credentials"), "{anonymous}");
     let untrusted = error(consul.url().split_once('?').unwrap().0);
     assert!(untrusted.contains("certificate"), "{untrusted}");
+}
+
+#[test]
+#[ignore = "needs consul"]
+fn a_real_consul_agent_that_does_not_hold_the_instance_is_found_out() {
+    let server = Program::consul();
+    let agent = server.another_consul_agent();
+    let [holder, other] = [&agent, &server].map(|consul| registry(&consul.url()).unwrap());
+    holder.register(&orders(1)).unwrap();
+    eventually("it is listed", || other.list("orders").unwrap() == [local(1)]);
+
+    let error = other.deregister(&orders(1)).unwrap_err().to_string();
+    assert!(error.contains("second-agent") && error.contains("one agent"), "{error}");
+    holder.deregister(&orders(1)).unwrap();
+    assert_eq!(other.list("orders").unwrap(), []);
 }

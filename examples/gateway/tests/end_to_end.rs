@@ -110,6 +110,22 @@ fn a_call_is_passed_on_without_what_concerns_one_hop() {
 }
 
 #[test]
+fn one_users_cookie_never_goes_with_another_users_call() {
+    // This compiles only with ureq's feature `cookies`, which Cargo then gives the gateway too.
+    ureq::agent().cookie_jar_lock().release();
+    let provider = App::start(Router::new().fallback(|req| {
+        let cookies = req.headers().get_all("cookie").iter().map(|value| value.to_str().unwrap());
+        Response::text(String::from_iter(cookies)).with_header("Set-Cookie", "session=ann; Path=/")
+    }));
+    let registry = registry_of(&[&provider]);
+    let gateway = Gateway::start(&registry);
+
+    assert_eq!(gateway.send("GET", "/orders", &[]).headers()["set-cookie"], "session=ann; Path=/");
+    assert_eq!(gateway.send("GET", "/orders", &[]).body(), "");
+    assert_eq!(gateway.send("GET", "/orders", &[("cookie", "session=bob")]).body(), "session=bob");
+}
+
+#[test]
 fn each_call_is_handled_once_while_the_registry_is_down_and_providers_leave() {
     let handled = Arc::new(AtomicUsize::new(0));
     let [staying, first, second] = [(); 3].map(|()| {

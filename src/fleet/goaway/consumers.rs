@@ -1,20 +1,32 @@
-//! Who has called lately and asked to be told. No I/O and no clock.
+//! The consumers that have called lately and asked for a notice. No I/O and no clock.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use http::{HeaderMap, HeaderValue};
 
-use super::{KEY, PORT};
+use super::headers::{KEY, PORT};
 
 /// Each consumer costs a thread and a socket when it is told.
 const CAPACITY: usize = 1024;
 const EXPIRY: Duration = Duration::from_secs(30 * 60);
 const MAX_KEY_LEN: usize = 256;
 
-/// With one of these, the peer is a proxy and the port is not its own.
-const FORWARDED: [&str; 4] = ["forwarded", "x-forwarded-for", "x-real-ip", "via"];
+/// A request with one of these headers came through a proxy. The last is from Linkerd's sidecar.
+const PROXY_HEADERS: [&str; 5] =
+    ["forwarded", "x-forwarded-for", "x-real-ip", "via", "l5d-client-id"];
+
+/// Istio's sidecar connects from these addresses, and adds none of those headers.
+const ISTIO_SIDECAR: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(127, 0, 0, 6)), IpAddr::V6(Ipv6Addr::new(0, 0, 0, 0, 0, 0, 0, 6))];
+
+/// Whether the connection's peer is a proxy and not the consumer. A notice would then go to the
+/// proxy's host, which for a sidecar is the provider's own pod.
+pub(super) fn is_proxied(headers: &HeaderMap, peer: IpAddr) -> bool {
+    ISTIO_SIDECAR.contains(&peer.to_canonical())
+        || PROXY_HEADERS.iter().any(|name| headers.contains_key(*name))
+}
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Consumer {
@@ -32,7 +44,9 @@ impl Consumer {
         let key = headers.get(KEY);
         if port == 0
             || key.is_some_and(|key| key.len() > MAX_KEY_LEN)
-            || FORWARDED.iter().any(|name| headers.contains_key(*name))
+            // A peer on a Unix socket has no address to call.
+            || peer.is_unspecified()
+            || is_proxied(headers, peer)
         {
             return None;
         }
@@ -122,6 +136,15 @@ mod tests {
     fn a_consumer_is_its_peer_address_with_the_port_that_it_names() {
         let fields = [("goaway-port", "81"), ("host", "10.9.9.9")];
         assert_eq!(of_request(&fields), Some(consumer(1, 81)));
+    }
+
+    #[test]
+    fn a_peer_that_is_not_the_consumer_is_never_called() {
+        let headers = HeaderMap::from_iter([(PORT, 81.into())]);
+        for peer in ["127.0.0.6", "::ffff:127.0.0.6", "::6", "0.0.0.0"] {
+            let provider = ([10, 0, 1, 1], 80).into();
+            assert_eq!(Consumer::of_request(&headers, peer.parse().unwrap(), provider), None);
+        }
     }
 
     #[test]

@@ -6,14 +6,9 @@
 //! ```
 
 mod consumers;
+mod headers;
 mod receive;
 mod send;
 
 pub use receive::GoAway;
 pub(super) use send::Notifier;
-
-use http::HeaderName;
-
-const PORT: HeaderName = HeaderName::from_static("goaway-port");
-const KEY: HeaderName = HeaderName::from_static("goaway-key");
-const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");

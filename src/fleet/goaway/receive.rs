@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use subtle::ConstantTimeEq;
 
-use super::{KEY, PORT};
-use crate::fleet::balancer::{Absence, Providers};
+use super::headers::{KEY, PORT};
+use crate::fleet::discovery::{Isolation, Providers};
 use crate::message::{Error, Request, Response, Result};
 use crate::sync::lock;
 
@@ -32,6 +32,7 @@ use crate::sync::lock;
 pub struct GoAway {
     port: u16,
     key: HeaderValue,
+    /// Taken before the lock of a balancer's roster.
     balancers: Arc<Mutex<Vec<Weak<Providers>>>>,
 }
 
@@ -69,11 +70,11 @@ impl GoAway {
         #[cfg(feature = "tracing")]
         let _span = tracing::info_span!(
             target: "lameduck::drain", "receive GoAway",
-            %provider, traceparent = req.header(super::TRACEPARENT)
+            %provider, traceparent = req.header(super::headers::TRACEPARENT)
         )
         .entered();
         for providers in lock(&self.balancers).iter().filter_map(Weak::upgrade) {
-            providers.isolate(provider, Absence::Leaving);
+            providers.isolate(provider, Isolation::Leaving);
         }
         Ok(Response::new(StatusCode::NO_CONTENT))
     }

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
 
-use super::consumers::{Consumer, Consumers};
-use super::{KEY, PORT, TRACEPARENT};
-use crate::fleet::direct_client;
+use super::consumers::{Consumer, Consumers, is_proxied};
+use super::headers::{KEY, PORT, TRACEPARENT};
+use crate::fleet::agent::direct_agent;
 use crate::lifecycle::Lifecycle;
+use crate::logging::warn;
 use crate::message::Request;
 use crate::router::Router;
 use crate::sync::lock;
@@ -27,8 +28,9 @@ const RETRY_PAUSES: [Duration; 4] = [
 
 #[derive(Clone)]
 pub(in crate::fleet) struct Notifier {
+    /// No other lock is taken while this one is held.
     consumers: Arc<Mutex<Consumers>>,
-    /// Without it, each consumer knows the provider by the address that it reached.
+    /// The address that notices name. Without it, each names the address that its consumer reached.
     advertised: Option<SocketAddr>,
 }
 
@@ -37,8 +39,8 @@ impl Notifier {
         Self { consumers: Arc::default(), advertised }
     }
 
-    /// This runs inside the middleware of `app` itself, so a caller that it turns away is not told.
-    /// That of nested routers comes later.
+    /// Adds a middleware that runs after those of `app` itself, so a caller that they turn away is
+    /// not remembered. It runs before the middleware of nested routers.
     pub fn remember_callers_of(&self, app: Router) -> Router {
         let (consumers, advertised) = (self.consumers.clone(), self.advertised);
         app.wrap(move |req, next| {
@@ -70,24 +72,33 @@ impl Notifier {
 }
 
 fn consumer_of(req: &Request, advertised: Option<SocketAddr>) -> Option<Consumer> {
-    // Asking for the local address takes a system call.
+    // Most requests end here, before the system call that gets the local address.
     req.headers().get(PORT)?;
+    let peer = req.peer_addr()?.ip();
+    if is_proxied(req.headers(), peer) {
+        static WARNING: Once = Once::new();
+        WARNING.call_once(|| {
+            warn!(
+                "GoAway can't reach consumers that call through the proxy at {peer}; they learn of \
+                 a drain from the channel or the ReadOnly header"
+            );
+        });
+    }
     let provider = advertised.or_else(|| req.local_addr())?;
-    Consumer::of_request(req.headers(), req.peer_addr()?.ip(), provider)
+    Consumer::of_request(req.headers(), peer, provider)
 }
 
 /// Tells each consumer on a thread of its own, so that none waits for another. Returns the line
 /// for the report.
 fn tell_all(life: &Lifecycle, consumers: Vec<Consumer>, deadline: Instant) -> String {
     let total = consumers.len();
-    let agent = notice_client();
     let (report, outcomes) = crossbeam_channel::unbounded();
     let mut untold = BTreeMap::new();
     for consumer in consumers {
-        let (addr, agent, report) = (consumer.addr, agent.clone(), report.clone());
+        let (addr, report) = (consumer.addr, report.clone());
         let (task, life) = (life.trace().begin_notice(addr, consumer.provider), life.clone());
         let spawned = thread::Builder::new().name("lameduck-goaway".into()).spawn(move || {
-            let outcome = tell(&agent, &consumer, life.trace().traceparent(task), deadline);
+            let outcome = tell(&consumer, life.trace().traceparent(task), deadline);
             let fault = outcome.err().map(|error| error.into_io().to_string());
             life.trace().end_task(task, fault.as_deref());
             report.send((addr, fault))
@@ -117,15 +128,16 @@ fn summary(total: usize, untold: &BTreeMap<SocketAddr, String>) -> String {
 }
 
 fn tell(
-    agent: &ureq::Agent,
     consumer: &Consumer,
     traceparent: Option<String>,
     deadline: Instant,
 ) -> Result<(), ureq::Error> {
-    let send = || send_notice(agent, consumer, traceparent.as_deref());
+    // Each consumer has its own agent, so that no cookie can pass from one to another.
+    let agent = notice_agent();
+    let send = || send_notice(&agent, consumer, traceparent.as_deref());
     for pause in RETRY_PAUSES {
         match send() {
-            Err(error) if may_pass(&error) && Instant::now() + pause < deadline => {
+            Err(error) if is_worth_retrying(&error) && Instant::now() + pause < deadline => {
                 thread::sleep(pause);
             }
             outcome => return outcome,
@@ -155,16 +167,16 @@ fn send_notice(
     }
 }
 
-fn may_pass(error: &ureq::Error) -> bool {
+fn is_worth_retrying(error: &ureq::Error) -> bool {
     match *error {
         ureq::Error::StatusCode(status) => status >= 500 || status == StatusCode::TOO_MANY_REQUESTS,
         _ => true,
     }
 }
 
-/// With timeouts by phase, because a global one costs ureq a second thread for each call.
-fn notice_client() -> ureq::Agent {
-    direct_client()
+/// It has a timeout for each phase, because a global one costs ureq a second thread for each call.
+fn notice_agent() -> ureq::Agent {
+    direct_agent()
         .timeout_connect(Some(ATTEMPT_TIMEOUT))
         .timeout_recv_response(Some(ATTEMPT_TIMEOUT))
         .max_idle_connections(0)

@@ -1,6 +1,6 @@
 //! The HTTP side that the built-in registries share.
 //!
-//! No error quotes a query or a reply's body: the one can hold a token and the other echo it.
+//! No error quotes a query or the body of a reply. A query can hold a token, and a reply can echo it.
 
 use std::time::Duration;
 use std::{fs, io};
@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
 use super::url::{Url, invalid};
-use crate::fleet::direct_client;
+use crate::fleet::agent::direct_agent;
 
 /// Short enough that a beat that hangs leaves the drain's hook time to deregister.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -43,7 +43,7 @@ impl Endpoint {
             Some(_) => return Err(invalid("has a ca but no TLS; add +https to its scheme")),
             None => RootCerts::WebPki,
         };
-        let config = direct_client()
+        let config = direct_agent()
             .timeout_global(Some(TIMEOUT))
             .accept("application/json")
             .tls_config(TlsConfig::builder().root_certs(roots).build())
@@ -91,7 +91,7 @@ impl Endpoint {
             request = request.header(header::CONTENT_TYPE, content_type);
         }
         let mut response = self.agent.run(request.body(body)?)?;
-        // ureq stops reading at 10 MB.
+        // ureq undoes gzip, which Netflix's Eureka server always applies, and stops at 10 MB.
         Ok((response.status(), response.body_mut().read_to_vec()?))
     }
 }
@@ -116,14 +116,13 @@ impl Reply {
 
     pub fn json<T: DeserializeOwned>(&self) -> io::Result<T> {
         self.success()?;
-        serde_json::from_slice(&self.body).map_err(|_| self.foreign())
+        serde_json::from_slice(&self.body).map_err(|_| self.not_this_api())
     }
 
-    pub fn foreign(&self) -> io::Error {
+    pub fn not_this_api(&self) -> io::Error {
         self.unexpected("something that is not this registry's API")
     }
 
-    /// `InvalidData` tells an unwelcome answer from no answer.
     pub fn unexpected(&self, answer: &str) -> io::Error {
         let message = format!("{} answered {answer}", self.call);
         io::Error::new(io::ErrorKind::InvalidData, message)

@@ -1,17 +1,19 @@
 //! Eureka's REST API.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{Method, StatusCode, header};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::api::{Beat, Instance, Registry};
 use super::endpoint::{Endpoint, Payload, segment};
-use super::url::Credentials;
-use super::{Beat, Instance, Registry, Url, resolve};
+use super::host::{addresses, resolve};
+use super::url::{Credentials, Url};
+use crate::logging::warn;
 
 pub(super) struct Eureka {
     endpoint: Endpoint,
@@ -35,22 +37,22 @@ impl Registry for Eureka {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let info = Payload::Json(json!({ "instance": {
             "instanceId": instance.id(),
-            "app": instance.service.to_uppercase(),
-            "vipAddress": instance.service,
-            // Spring's clients connect to the host name.
-            "hostName": instance.addr.ip(),
-            "ipAddr": instance.addr.ip(),
-            "port": { "$": instance.addr.port(), "@enabled": "true" },
+            "app": instance.service().to_uppercase(),
+            "vipAddress": instance.service(),
+            "hostName": host_name(instance.addr().ip()),
+            "ipAddr": instance.addr().ip(),
+            "port": { "$": instance.addr().port(), "@enabled": "true" },
             "securePort": { "$": 443, "@enabled": "false" },
             "status": "UP",
             "dataCenterInfo": {
                 "@class": "com.netflix.appinfo.InstanceInfo$DefaultDataCenterInfo",
                 "name": "MyOwn",
             },
+            // Eureka counts the duration twice once a lease has been renewed.
             "leaseInfo": { "renewalIntervalInSecs": 30, "durationInSecs": 90 },
             "lastDirtyTimestamp": now.to_string(),
         }}));
-        let path = app_path(&instance.service);
+        let path = app_path(instance.service());
         self.endpoint.call(Method::POST, &path, info)?.success()
     }
 
@@ -80,7 +82,7 @@ impl Registry for Eureka {
             Entries::Many(entries) => entries,
             Entries::One(entry) => vec![entry],
         };
-        Ok(entries.iter().filter_map(Entry::usable_addr).collect())
+        Ok(callable_addrs(service, entries))
     }
 
     fn beat_interval(&self) -> Duration {
@@ -88,12 +90,33 @@ impl Registry for Eureka {
     }
 }
 
+/// Spring's clients put the host name into a URL as it is, so an IPv6 address needs its brackets.
+fn host_name(ip: IpAddr) -> String {
+    match ip {
+        IpAddr::V4(ip) => ip.to_string(),
+        IpAddr::V6(ip) => format!("[{ip}]"),
+    }
+}
+
+/// An address does not say whether it speaks TLS, so a listing has only one kind: the plain ports,
+/// or the secure ones if no instance has a plain port.
+fn callable_addrs(service: &str, mut entries: Vec<Entry>) -> Vec<SocketAddr> {
+    entries.retain(|entry| entry.status == "UP");
+    let any_is_plain = entries.iter().any(|entry| entry.plain_port().is_some());
+    let port_of = if any_is_plain { Entry::plain_port } else { Entry::secure_port };
+    let skipped = entries.iter().filter(|entry| port_of(entry).is_none()).count();
+    if any_is_plain && skipped > 0 {
+        warn!("skipping {skipped} instances of {service:?} that have no plain HTTP port");
+    }
+    entries.iter().filter_map(|entry| entry.addr(port_of(entry)?)).collect()
+}
+
 fn app_path(service: &str) -> String {
     format!("/apps/{}", segment(&service.to_uppercase()))
 }
 
 fn instance_path(instance: &Instance) -> String {
-    let app = app_path(&instance.service);
+    let app = app_path(instance.service());
     format!("{app}/{}", segment(&instance.id()))
 }
 
@@ -118,18 +141,42 @@ enum Entries {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Entry {
+    #[serde(default)]
+    host_name: String,
     ip_addr: String,
     status: String,
-    /// `{"$": 8080, "@enabled": "true"}`; in the older JSON the number is a string too.
-    port: serde_json::Value,
+    #[serde(default)]
+    port: Value,
+    #[serde(default)]
+    secure_port: Value,
 }
 
 impl Entry {
-    fn usable_addr(&self) -> Option<SocketAddr> {
-        if self.status != "UP" || self.port["@enabled"] == "false" {
-            return None;
-        }
-        let port = self.port["$"].to_string().trim_matches('"').parse().ok()?;
-        resolve(&self.ip_addr, port)
+    fn secure_port(&self) -> Option<u16> {
+        enabled_port(&self.secure_port, false)
     }
+
+    /// A Spring app that serves TLS lists its one port as both, unless it is told otherwise.
+    fn plain_port(&self) -> Option<u16> {
+        enabled_port(&self.port, true).filter(|&port| Some(port) != self.secure_port())
+    }
+
+    /// Spring's clients call the host name, and behind NAT only that works. The IP address stands
+    /// in for a name that is of no use here: a pod's own name, or `localhost`.
+    fn addr(&self, port: u16) -> Option<SocketAddr> {
+        let by_ip = resolve(&self.ip_addr, port);
+        let is_local = by_ip.is_some_and(|addr| addr.ip().is_loopback());
+        let by_name = addresses(&self.host_name, port).unwrap_or_default().into_iter();
+        by_name
+            .filter(|addr| is_local || !addr.ip().is_loopback())
+            .min_by_key(|&addr| Some(addr) != by_ip)
+            .or(by_ip)
+    }
+}
+
+/// Reads `{"$": 8080, "@enabled": "true"}`. Either value may come with or without quotes.
+fn enabled_port(port: &Value, enabled_by_default: bool) -> Option<u16> {
+    let field = |name| port[name].to_string().replace('"', "");
+    let is_enabled = field("@enabled").parse().unwrap_or(enabled_by_default);
+    field("$").parse().ok().filter(|_| is_enabled)
 }

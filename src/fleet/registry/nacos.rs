@@ -1,4 +1,8 @@
 //! Nacos's HTTP API: v1, which servers have up to 3.1, and v3, which they have from 3.0.
+//!
+//! Every call tries v1 first. On a server that has both, only v1 reports that the server is down,
+//! forwards a write to the node that owns the instance, and lists every cluster. The choice is not
+//! remembered, so neither a passing error nor an upgrade can leave a client on the wrong version.
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,9 +12,10 @@ use std::time::Duration;
 use http::{Method, StatusCode};
 use serde::Deserialize;
 
+use super::api::{Beat, Instance, Registry};
 use super::endpoint::{Endpoint, Payload, Reply};
-use super::url::Credentials;
-use super::{Beat, Instance, Registry, Url, resolve};
+use super::host::resolve;
+use super::url::{Credentials, Url};
 use crate::sync::lock;
 
 // Codes in the body of a reply whose status is 200.
@@ -27,25 +32,17 @@ pub(super) struct Nacos {
     /// The namespace, group and cluster, as far as the URL names them.
     scope: Params,
     credentials: Option<Credentials>,
+    /// From the last login. No other lock is taken while this one is held.
     token: Mutex<Option<String>>,
-    /// The version that last worked.
-    api: Mutex<Api>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Api {
     V1,
     V3,
 }
 
 impl Api {
-    fn other(self) -> Self {
-        match self {
-            Self::V1 => Self::V3,
-            Self::V3 => Self::V1,
-        }
-    }
-
     fn instance_path(self) -> &'static str {
         match self {
             Self::V1 => "/v1/ns/instance",
@@ -57,6 +54,29 @@ impl Api {
         match self {
             Self::V1 => "/v1/auth/login",
             Self::V3 => "/v3/auth/user/login",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Operation {
+    Register,
+    Beat,
+    Deregister,
+    List,
+}
+
+impl Operation {
+    /// The method, what follows the instance path, and any parameter that selects the operation.
+    fn request(self, api: Api) -> (Method, &'static str, Option<(&'static str, &'static str)>) {
+        match self {
+            Self::Register => (Method::POST, "", None),
+            // This sends no `beat` parameter. With one, a heartbeat that arrives late would undo
+            // the deregistration.
+            Self::Beat if api == Api::V1 => (Method::PUT, "/beat", None),
+            Self::Beat => (Method::POST, "", Some(("heartBeat", "true"))),
+            Self::Deregister => (Method::DELETE, "", None),
+            Self::List => (Method::GET, "/list", None),
         }
     }
 }
@@ -74,112 +94,95 @@ impl Nacos {
             scope: scope.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
             credentials: url.credentials.take(),
             token: Mutex::new(None),
-            api: Mutex::new(Api::V1),
         })
     }
 
-    /// Servers refuse a version that they lack in many ways (404, 410, 501), and are upgraded
-    /// under running clients. So after any unwelcome answer the other version gets a try.
-    fn in_either_api<T>(&self, action: impl Fn(Api) -> io::Result<T>) -> io::Result<T> {
-        let api = *lock(&self.api);
-        let first = match action(api) {
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => error,
-            outcome => return outcome,
-        };
-        let value = action(api.other())
-            .map_err(|second| io::Error::other(format!("{first}, and {second}")))?;
-        *lock(&self.api) = api.other();
-        Ok(value)
+    /// Makes a call in v1, or in v3 if the server lacks v1. Returns the version that answered.
+    fn call(&self, operation: Operation, params: &Params) -> io::Result<(Api, Reply)> {
+        let reply = self.call_in(Api::V1, operation, params)?;
+        if !says_api_is_absent(&reply) {
+            return Ok((Api::V1, reply));
+        }
+        Ok((Api::V3, self.call_in(Api::V3, operation, params)?))
     }
 
-    /// Calls `suffix` under the instance path, logging in when there is no token or it is refused.
-    fn call(&self, api: Api, method: Method, suffix: &str, params: Params) -> io::Result<Reply> {
+    /// Logs in only when the server refuses the call. Authentication is off by default, and such a
+    /// server has no user to log in as.
+    fn call_in(&self, api: Api, operation: Operation, params: &Params) -> io::Result<Reply> {
+        let (method, suffix, extra_param) = operation.request(api);
         let send = |token: Option<&str>| {
             let query = form_urlencoded::Serializer::new(String::new())
                 .extend_pairs(params.iter().chain(&self.scope))
+                .extend_pairs(extra_param)
                 .extend_pairs(token.map(|token| ("accessToken", token)))
                 .finish();
             let target = format!("{}{suffix}?{query}", api.instance_path());
             self.endpoint.call(method.clone(), &target, Payload::Empty)
         };
-        let Some(credentials) = &self.credentials else {
-            return send(None);
-        };
         let token = lock(&self.token).clone();
-        if let Some(token) = token {
-            let reply = send(Some(&token))?;
-            if ![StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&reply.status) {
-                return Ok(reply);
-            }
+        let reply = send(token.as_deref())?;
+        let is_refused = matches!(reply.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        let Some(credentials) = self.credentials.as_ref().filter(|_| is_refused) else {
+            return Ok(reply);
+        };
+        let login = self.log_in(api, credentials)?;
+        if says_api_is_absent(&login) {
+            return Ok(login);
         }
-        send(Some(&self.log_in(api, credentials)?))
+        let Login { access_token } = login.json()?;
+        *lock(&self.token) = Some(access_token.clone());
+        send(Some(&access_token))
     }
 
-    fn log_in(&self, api: Api, credentials: &Credentials) -> io::Result<String> {
+    fn log_in(&self, api: Api, credentials: &Credentials) -> io::Result<Reply> {
         let form = form_urlencoded::Serializer::new(String::new())
             .append_pair("username", &credentials.user)
             .append_pair("password", &credentials.password)
             .finish();
-        let Login { access_token } =
-            self.endpoint.call(Method::POST, api.login_path(), Payload::Form(form))?.json()?;
-        *lock(&self.token) = Some(access_token.clone());
-        Ok(access_token)
+        self.endpoint.call(Method::POST, api.login_path(), Payload::Form(form))
     }
 
-    fn change(&self, method: Method, instance: &Instance) -> io::Result<()> {
-        self.in_either_api(|api| {
-            let reply = self.call(api, method.clone(), "", params(instance))?;
-            reply.success()?;
-            match api {
-                Api::V1 if reply.body.trim_ascii() == b"ok" => Ok(()),
-                Api::V1 => Err(reply.foreign()),
-                Api::V3 => match reply.json::<Outcome>()?.code {
-                    V3_OK => Ok(()),
-                    code => Err(reply.unexpected(&format!("code {code}"))),
-                },
-            }
-        })
+    /// Registers or deregisters.
+    fn change(&self, operation: Operation, instance: &Instance) -> io::Result<()> {
+        let (api, reply) = self.call(operation, &params(instance))?;
+        reply.success()?;
+        match api {
+            Api::V1 if reply.body.trim_ascii() == b"ok" => Ok(()),
+            Api::V1 => Err(reply.not_this_api()),
+            Api::V3 => match reply.json::<Outcome>()?.code {
+                V3_OK => Ok(()),
+                code => Err(reply.unexpected(&format!("code {code}"))),
+            },
+        }
     }
 }
 
 impl Registry for Nacos {
     fn register(&self, instance: &Instance) -> io::Result<()> {
-        self.change(Method::POST, instance)
+        self.change(Operation::Register, instance)
     }
 
     fn beat(&self, instance: &Instance) -> io::Result<Beat> {
-        self.in_either_api(|api| {
-            let mut params = params(instance);
-            let reply = match api {
-                // With a `beat` parameter, one that arrives late would undo the deregistration.
-                Api::V1 => self.call(api, Method::PUT, "/beat", params)?,
-                Api::V3 => {
-                    params.push(("heartBeat", "true".to_owned()));
-                    self.call(api, Method::POST, "", params)?
-                }
-            };
-            match reply.json::<Outcome>()?.code {
-                V1_OK | V3_OK => Ok(Beat::Renewed),
-                V1_NOT_FOUND | V3_NOT_FOUND => Ok(Beat::Forgotten),
-                code => Err(reply.unexpected(&format!("code {code}"))),
-            }
-        })
+        let (_, reply) = self.call(Operation::Beat, &params(instance))?;
+        match reply.json::<Outcome>()?.code {
+            V1_OK | V3_OK => Ok(Beat::Renewed),
+            V1_NOT_FOUND | V3_NOT_FOUND => Ok(Beat::Forgotten),
+            code => Err(reply.unexpected(&format!("code {code}"))),
+        }
     }
 
     // `enabled=false` would also hide the instance, but it outlives a restart.
     fn deregister(&self, instance: &Instance) -> io::Result<()> {
-        self.change(Method::DELETE, instance)
+        self.change(Operation::Deregister, instance)
     }
 
     fn list(&self, service: &str) -> io::Result<Vec<SocketAddr>> {
-        self.in_either_api(|api| {
-            let mut params = vec![("serviceName", service.to_owned())];
-            // v1 lists by another name than it registers by.
-            let cluster = self.scope.iter().find(|(name, _)| *name == "clusterName");
-            params.extend(cluster.map(|(_, cluster)| ("clusters", cluster.clone())));
-            let listing: Listing = self.call(api, Method::GET, "/list", params)?.json()?;
-            Ok(listing.hosts.iter().filter_map(Host::usable_addr).collect())
-        })
+        let mut params = vec![("serviceName", service.to_owned())];
+        // v1 takes `clusterName` to register, but `clusters` to list.
+        let cluster = self.scope.iter().find(|(name, _)| *name == "clusterName");
+        params.extend(cluster.map(|(_, cluster)| ("clusters", cluster.clone())));
+        let (_, reply) = self.call(Operation::List, &params)?;
+        Ok(reply.json::<Listing>()?.hosts.iter().filter_map(Host::usable_addr).collect())
     }
 
     fn beat_interval(&self) -> Duration {
@@ -187,11 +190,23 @@ impl Registry for Nacos {
     }
 }
 
+/// Nacos answers 410 for an API that is switched off, and 501 or 404 for one that it doesn't have.
+/// Its catch-all exception handler can also turn Spring's "No static resource" into a 500.
+fn says_api_is_absent(reply: &Reply) -> bool {
+    match reply.status {
+        StatusCode::NOT_FOUND | StatusCode::GONE | StatusCode::NOT_IMPLEMENTED => true,
+        StatusCode::INTERNAL_SERVER_ERROR => {
+            String::from_utf8_lossy(&reply.body).contains("No static resource")
+        }
+        _ => false,
+    }
+}
+
 fn params(instance: &Instance) -> Params {
     vec![
-        ("serviceName", instance.service.clone()),
-        ("ip", instance.addr.ip().to_string()),
-        ("port", instance.addr.port().to_string()),
+        ("serviceName", instance.service().to_owned()),
+        ("ip", instance.addr().ip().to_string()),
+        ("port", instance.addr().port().to_string()),
         ("ephemeral", "true".to_owned()),
     ]
 }

@@ -34,13 +34,17 @@ impl Url {
         if !matches!(transport, "http" | "https") {
             return Err(unknown_kind());
         }
-        // Spring takes a list of URLs. Read as one, the first would be a part of a path or password.
+        // Spring takes a list of URLs. If it were read as one URL, the first would
+        // become part of a path or a password.
         let ends_in_scheme = |text: &str| {
             let last = text.rsplit_once(',').map(|(_, last)| last.trim());
             last.is_some_and(|last| last.chars().all(|c| c.is_ascii_alphabetic() || c == '+'))
         };
         if rest.match_indices("://").any(|(at, _)| ends_in_scheme(&rest[..at])) {
-            return Err(invalid("needs one host, not a list; put a cluster behind one name"));
+            return Err(invalid(
+                "needs one host, not a list; name one Consul agent, or put a cluster of Eureka or \
+                 Nacos behind one name",
+            ));
         }
         // Splitting at the last `@` first lets a password hold `/`, `?` and `@` as typed.
         let (credentials, rest) = match rest.rsplit_once('@') {

@@ -1,5 +1,6 @@
 //! A Eureka server, as Netflix's `ApplicationResource`, `InstanceResource`,
-//! `AbstractInstanceRegistry` and `ResponseCacheImpl` behave.
+//! `AbstractInstanceRegistry`, `Lease` and `ResponseCacheImpl` behave. Under `/eureka` it is Spring
+//! Cloud's server. Under `/eureka/v2` it is Netflix's own, which has `GzipEncodingEnforcingFilter`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -30,7 +31,11 @@ struct State {
 
 struct Lease {
     info: Value,
-    renewed: Instant,
+    expires: Instant,
+}
+
+fn lease_duration(info: &Value) -> Duration {
+    Duration::from_secs(info["leaseInfo"]["durationInSecs"].as_u64().unwrap_or(90))
 }
 
 impl Eureka {
@@ -53,6 +58,11 @@ impl Eureka {
         format!("eureka://{}{}", login.unwrap_or_default(), self.stub.addr)
     }
 
+    /// The URL at which it behaves as Netflix's own server.
+    pub fn netflix_url(&self) -> String {
+        format!("{}/eureka/v2", self.url())
+    }
+
     /// Loses everything, as a restart does.
     pub fn forget(&self) {
         let mut state = self.state.lock().unwrap();
@@ -72,13 +82,21 @@ impl State {
         if basic.is_some() && call.header("authorization") != basic.as_deref() {
             return Answer::new(401, "");
         }
-        self.leases.retain(|_, lease| {
-            let seconds = lease.info["leaseInfo"]["durationInSecs"].as_u64().unwrap_or(90);
-            lease.renewed.elapsed().as_secs() < seconds
-        });
-        let Some(rest) = call.path.strip_prefix("/eureka/apps/") else {
-            return Answer::new(404, "");
-        };
+        self.leases.retain(|_, lease| Instant::now() < lease.expires);
+        if let Some(rest) = call.path.strip_prefix("/eureka/v2/apps/") {
+            return match (&*call.method, call.header("accept-encoding")) {
+                ("GET", Some(codings)) if !codings.contains("gzip") => Answer::new(406, ""),
+                ("GET", _) => self.answer_for_apps(rest, call).gzipped(),
+                _ => self.answer_for_apps(rest, call),
+            };
+        }
+        match call.path.strip_prefix("/eureka/apps/") {
+            Some(rest) => self.answer_for_apps(rest, call),
+            None => Answer::new(404, ""),
+        }
+    }
+
+    fn answer_for_apps(&mut self, rest: &str, call: &Call) -> Answer {
         let mut segments = rest.split('/');
         let app = segments.next().unwrap_or_default().to_uppercase();
         let Some(id) = segments.next() else {
@@ -93,7 +111,8 @@ impl State {
             return Answer::new(404, "");
         };
         match (&*call.method, segments.next(), call.param("value")) {
-            ("PUT", None, _) => lease.renewed = Instant::now(),
+            // `Lease.renew` adds the duration, and `Lease.isExpired` adds it again.
+            ("PUT", None, _) => lease.expires = Instant::now() + 2 * lease_duration(&lease.info),
             ("PUT", Some("status"), Some(status)) => {
                 _ = self.overrides.insert(key.1, status.into())
             }
@@ -132,7 +151,8 @@ impl State {
             Some(held) if dirtied(&held.info) > dirtied(&info) => held.info,
             _ => info,
         };
-        self.leases.insert(key, Lease { info, renewed: Instant::now() });
+        let expires = Instant::now() + lease_duration(&info);
+        self.leases.insert(key, Lease { info, expires });
         Answer::new(204, "")
     }
 

@@ -1,5 +1,5 @@
-//! A Nacos server with one version of the API, as `InstanceController` (v1),
-//! `InstanceOpenApiController` (v3) and `InstanceOperatorClientImpl` of Nacos 3.0 behave.
+//! A Nacos server, as `InstanceController` (v1), `InstanceOpenApiController` (v3),
+//! `InstanceOperatorClientImpl` and `TrafficReviseFilter` of Nacos 3.0 behave.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -12,10 +12,13 @@ use super::stub::{Answer, Call, Stub};
 const UNHEALTHY_AFTER: Duration = Duration::from_secs(15);
 const REMOVED_AFTER: Duration = Duration::from_secs(30);
 
+/// The versions of the API that a server has.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Api {
     V1,
     V3,
+    /// As in Nacos 3.0 and 3.1.
+    Both,
 }
 
 pub struct Nacos {
@@ -27,6 +30,8 @@ struct State {
     api: Api,
     /// `user:password`, if the server asks for one.
     login: Option<&'static str>,
+    /// Whether the server's status is DOWN, as it is while it starts or has no leader.
+    is_down: bool,
     /// Which token is valid.
     epoch: u32,
     /// The cluster and last beat of each instance.
@@ -38,8 +43,13 @@ type Service = [String; 3];
 
 impl Nacos {
     pub fn start(api: Api, login: Option<&'static str>) -> Self {
-        let state =
-            Arc::new(Mutex::new(State { api, login, epoch: 0, instances: BTreeMap::new() }));
+        let state = Arc::new(Mutex::new(State {
+            api,
+            login,
+            is_down: false,
+            epoch: 0,
+            instances: BTreeMap::new(),
+        }));
         let served = state.clone();
         Self { stub: Stub::start(move |call| served.lock().unwrap().answer(call)), state }
     }
@@ -47,6 +57,10 @@ impl Nacos {
     pub fn url(&self) -> String {
         let login = self.state.lock().unwrap().login.map(|login| format!("{login}@"));
         format!("nacos://{}{}", login.unwrap_or_default(), self.stub.addr)
+    }
+
+    pub fn set_down(&self, is_down: bool) {
+        self.state.lock().unwrap().is_down = is_down;
     }
 
     /// Loses every instance and token, and comes back speaking `api`.
@@ -60,14 +74,20 @@ impl Nacos {
 
 impl State {
     fn answer(&mut self, call: &Call) -> Answer {
-        let (login_path, instance_path) = match self.api {
-            Api::V1 => ("/nacos/v1/auth/login", "/nacos/v1/ns/instance"),
+        let api = match self.api {
+            Api::Both if call.path.starts_with("/nacos/v3/") => Api::V3,
+            Api::Both => Api::V1,
+            only => only,
+        };
+        let (login_path, instance_path) = match api {
             Api::V3 => ("/nacos/v3/auth/user/login", "/nacos/v3/client/ns/instance"),
+            _ => ("/nacos/v1/auth/login", "/nacos/v1/ns/instance"),
         };
         let token = format!("issued-token-{}", self.epoch);
         if call.path == login_path && call.method == "POST" {
             let [user, password] =
                 ["username", "password"].map(|name| call.param(name).unwrap_or(""));
+            // With authentication off there is no user at all, so every login fails.
             return match self.login == Some(&format!("{user}:{password}")) {
                 true => Answer::new(200, json!({ "accessToken": token, "tokenTtl": 18000 })),
                 false => Answer::new(403, "user not found!"),
@@ -77,16 +97,20 @@ impl State {
             // Version 3 answers 410 where version 1 is switched off.
             return Answer::new(if self.api == Api::V3 { 410 } else { 404 }, "");
         };
+        // The filter that reports this covers only v1.
+        if self.is_down && api == Api::V1 {
+            return Answer::new(503, "server is DOWN now, please try again later!");
+        }
         if self.login.is_some() && call.param("accessToken") != Some(&token) {
             return Answer::new(403, json!({ "code": 10001, "message": "access denied" }));
         }
         self.instances.retain(|_, (_, beaten)| beaten.elapsed() < REMOVED_AFTER);
-        self.act(action, call).unwrap_or_else(|| {
+        self.act(api, action, call).unwrap_or_else(|| {
             Answer::new(400, json!({ "code": 10000, "message": "parameter missing" }))
         })
     }
 
-    fn act(&mut self, action: &str, call: &Call) -> Option<Answer> {
+    fn act(&mut self, api: Api, action: &str, call: &Call) -> Option<Answer> {
         let service = [
             call.param("namespaceId").unwrap_or("public"),
             call.param("groupName").unwrap_or("DEFAULT_GROUP"),
@@ -95,18 +119,18 @@ impl State {
         .map(str::to_owned);
         let cluster = call.param("clusterName").unwrap_or("DEFAULT");
         if (&*call.method, action) == ("GET", "/list") {
-            return Some(match self.api {
-                Api::V1 => Answer::new(
+            return Some(match api {
+                Api::V3 => success(self.hosts(&service, Some(cluster))),
+                _ => Answer::new(
                     200,
                     json!({ "hosts": self.hosts(&service, call.param("clusters")) }),
                 ),
-                Api::V3 => success(self.hosts(&service, Some(cluster))),
             });
         }
         let key = (service, call.param("ip")?.to_owned(), call.param("port")?.parse().ok()?);
         let mut beat =
             || self.instances.get_mut(&key).map(|(_, at)| *at = Instant::now()).is_some();
-        Some(match (self.api, &*call.method, action) {
+        Some(match (api, &*call.method, action) {
             (Api::V1, "PUT", "/beat") => {
                 let code = if beat() { 10200 } else { 20404 };
                 Answer::new(200, json!({ "code": code, "clientBeatInterval": 5000 }))
@@ -119,11 +143,11 @@ impl State {
             },
             (_, "POST", "") => {
                 self.instances.insert(key, (cluster.to_owned(), Instant::now()));
-                self.ok()
+                ok(api)
             }
             (_, "DELETE", "") => {
                 self.instances.remove(&key);
-                self.ok()
+                ok(api)
             }
             _ => Answer::new(405, ""),
         })
@@ -142,12 +166,12 @@ impl State {
             })
             .collect()
     }
+}
 
-    fn ok(&self) -> Answer {
-        match self.api {
-            Api::V1 => Answer::new(200, "ok"),
-            Api::V3 => success(json!("ok")),
-        }
+fn ok(api: Api) -> Answer {
+    match api {
+        Api::V3 => success(json!("ok")),
+        _ => Answer::new(200, "ok"),
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use percent_encoding::percent_decode_str;
 
 #[derive(Clone, Debug)]
@@ -59,6 +61,8 @@ pub enum Answer {
     Bytes(String),
     /// Writes these bytes, and then nothing until the client leaves.
     Stall(String),
+    /// Writes these bytes, which need not be text, and closes.
+    Binary(Vec<u8>),
 }
 
 impl Answer {
@@ -73,6 +77,19 @@ impl Answer {
              Content-Length: {}\r\n\r\n{body}",
             body.len()
         ))
+    }
+
+    /// The same response, with its body compressed.
+    pub fn gzipped(self) -> Self {
+        let Self::Bytes(response) = self else { return self };
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        let (head, _) = head.split_once("Content-Length").unwrap();
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(body.as_bytes()).unwrap();
+        let body = encoder.finish().unwrap();
+        let head =
+            format!("{head}Content-Encoding: gzip\r\nContent-Length: {}\r\n\r\n", body.len());
+        Self::Binary([head.into_bytes(), body].concat())
     }
 
     pub fn never() -> Self {
@@ -96,7 +113,15 @@ struct Shared {
 
 impl Stub {
     pub fn start(answer: impl Fn(&Call) -> Answer + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::start_at(Ipv4Addr::LOCALHOST, answer)
+    }
+
+    /// Listens on another loopback address than 127.0.0.1.
+    pub fn start_at(
+        ip: Ipv4Addr,
+        answer: impl Fn(&Call) -> Answer + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind((ip, 0)).unwrap();
         // A whole fleet calls its registry at once.
         socket2::SockRef::from(&listener).listen(1024).unwrap();
         let addr = listener.local_addr().unwrap();
@@ -145,6 +170,7 @@ impl Shared {
         self.called.notify_all();
         match (self.answer)(&call) {
             Answer::Bytes(bytes) => stream.write_all(bytes.as_bytes()),
+            Answer::Binary(bytes) => stream.write_all(&bytes),
             Answer::Stall(bytes) => {
                 stream.write_all(bytes.as_bytes())?;
                 stream.read_to_end(&mut Vec::new()).map(drop)

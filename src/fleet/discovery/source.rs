@@ -4,9 +4,9 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::fleet::Registry;
+use crate::fleet::registry::Registry;
 
-/// Where a [`Balancer`](super::Balancer) gets its list of providers.
+/// Where a [`Balancer`](crate::fleet::Balancer) gets its list of providers.
 pub struct Source {
     name: String,
     list: Box<dyn Fn() -> io::Result<Vec<SocketAddr>> + Send>,

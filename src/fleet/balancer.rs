@@ -1,14 +1,4 @@
-//! The consumer's half: a cached list of providers that drops one as soon as it says it is leaving.
-
-mod channel;
-mod client;
-mod providers;
-mod roster;
-mod source;
-
-pub(super) use providers::Providers;
-pub(super) use roster::Absence;
-pub use source::Source;
+//! The consumer's side: spreads calls over the providers of a service.
 
 use std::io::{self, Read};
 use std::net::SocketAddr;
@@ -17,10 +7,12 @@ use std::time::Duration;
 
 use http::HeaderMap;
 
-use super::GoAway;
-use client::{Client, never_connected};
+use super::client::{CallError, Client};
+use super::discovery::{self, Isolation, Providers, Source};
+use super::goaway::GoAway;
 
-/// Spreads calls over a service's providers in turn, and isolates those that are leaving.
+/// Spreads calls over a service's providers in turn, and isolates those that are leaving or
+/// not ready.
 ///
 /// [`send`](Self::send) makes a call. With another HTTP client, [`pick`](Self::pick) a provider,
 /// add the [`headers`](Self::headers), and [`observe`](Self::observe) the response.
@@ -49,11 +41,13 @@ impl Balancer {
     /// The default settings for a balancer over `source`.
     pub fn builder(source: Source) -> BalancerBuilder {
         BalancerBuilder {
-            source,
+            discovery: discovery::Settings {
+                source,
+                refresh_interval: Duration::from_secs(30),
+                isolation_time: Duration::from_secs(150),
+                watch_channels: true,
+            },
             goaway: None,
-            channels: true,
-            refresh: Duration::from_secs(30),
-            isolation: Duration::from_secs(150),
             timeout: Duration::from_secs(30),
             retries: 2,
         }
@@ -63,6 +57,7 @@ impl Balancer {
     ///
     /// When no connection can be made, another provider is tried. A request that may have been
     /// handled is never sent again. Any status is a response, and no redirect is followed.
+    /// No cookie is kept and no body is decoded. Reading a body that was cut short is an error.
     ///
     /// # Errors
     ///
@@ -75,13 +70,13 @@ impl Balancer {
         let mut tried = Vec::new();
         let mut provider = self.pick()?;
         loop {
-            let error = match self.client.send(provider, request, &self.headers) {
+            let error = match self.client.send(provider, request, self.headers_for(request)) {
                 Ok(response) => {
                     self.observe(provider, response.headers());
-                    return Ok(response.map(ureq::Body::into_reader));
+                    return Ok(response);
                 }
-                Err(error) if never_connected(&error) => failure(provider, error),
-                Err(error) => return Err(failure(provider, error)),
+                Err(CallError::Unreachable(error)) => name_provider(provider, error),
+                Err(CallError::Failed(error)) => return Err(name_provider(provider, error)),
             };
             self.unreachable(provider);
             tried.push(provider);
@@ -90,6 +85,13 @@ impl Balancer {
             }
             provider = self.providers.pick(&tried).or(Err(error))?;
         }
+    }
+
+    /// The headers of `request`, with this balancer's own in place of any of the same name.
+    fn headers_for<B>(&self, request: &http::Request<B>) -> HeaderMap {
+        let mut headers = request.headers().clone();
+        headers.extend(self.headers.clone());
+        headers
     }
 
     /// The provider whose turn it is. When all are isolated, one of them is picked all the same.
@@ -112,13 +114,13 @@ impl Balancer {
     pub fn observe(&self, provider: SocketAddr, headers: &HeaderMap) {
         let read_only = headers.get("readonly").map(|value| value.as_bytes());
         if read_only.is_some_and(|value| value.eq_ignore_ascii_case(b"true")) {
-            self.providers.isolate(provider, Absence::Leaving);
+            self.providers.isolate(provider, Isolation::Leaving);
         }
     }
 
     /// Isolates `provider` for 10 s because no connection to it could be made.
     pub fn unreachable(&self, provider: SocketAddr) {
-        self.providers.isolate(provider, Absence::Unreachable);
+        self.providers.isolate(provider, Isolation::Unreachable);
     }
 
     /// The providers that are listed and not isolated. Waits as [`pick`](Self::pick) does.
@@ -127,24 +129,16 @@ impl Balancer {
     }
 }
 
-fn failure(provider: SocketAddr, error: ureq::Error) -> io::Error {
-    let kind = match &error {
-        ureq::Error::Io(error) => error.kind(),
-        ureq::Error::Timeout(_) => io::ErrorKind::TimedOut,
-        _ => io::ErrorKind::Other,
-    };
-    io::Error::new(kind, format!("calling {provider}: {}", error.into_io()))
+fn name_provider(provider: SocketAddr, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("calling {provider}: {error}"))
 }
 
 /// The settings of a [`Balancer`], from [`Balancer::builder`].
 #[derive(Debug)]
 #[must_use = "call start() to get the balancer"]
 pub struct BalancerBuilder {
-    source: Source,
+    discovery: discovery::Settings,
     goaway: Option<GoAway>,
-    channels: bool,
-    refresh: Duration,
-    isolation: Duration,
     timeout: Duration,
     retries: usize,
 }
@@ -159,20 +153,20 @@ impl BalancerBuilder {
     /// Whether to watch each listed provider's channel, which takes a connection and a thread for
     /// each. On by default.
     pub fn channels(mut self, watch: bool) -> Self {
-        self.channels = watch;
+        self.discovery.watch_channels = watch;
         self
     }
 
     /// How long the list is cached when no provider leaves. 30 s by default, and 250 ms at least.
     pub fn refresh(mut self, interval: Duration) -> Self {
-        self.refresh = interval;
+        self.discovery.refresh_interval = interval;
         self
     }
 
     /// How long a provider that is leaving stays isolated. This must outlast every cache between
     /// the registry and the balancer. 150 s by default.
     pub fn isolation(mut self, duration: Duration) -> Self {
-        self.isolation = duration;
+        self.discovery.isolation_time = duration;
         self
     }
 
@@ -194,15 +188,18 @@ impl BalancerBuilder {
     /// # Errors
     ///
     /// When the thread that lists can't be started.
-    pub fn start(mut self) -> io::Result<Balancer> {
-        let (goaway, retries) = (self.goaway.take(), self.retries);
-        let client = Client::new(self.timeout);
-        let providers = Providers::start(self)?;
+    pub fn start(self) -> io::Result<Balancer> {
+        let providers = discovery::start(self.discovery)?;
         let mut headers = HeaderMap::new();
-        if let Some(goaway) = goaway {
+        if let Some(goaway) = self.goaway {
             goaway.subscribe(&providers);
             headers = goaway.headers();
         }
-        Ok(Balancer { providers, headers, client, retries })
+        Ok(Balancer {
+            providers,
+            headers,
+            client: Client::new(self.timeout),
+            retries: self.retries,
+        })
     }
 }
