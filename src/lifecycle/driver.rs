@@ -303,6 +303,8 @@ impl Driver {
                 abandon_as(status, format!("a server, which {panic}"));
             }
         }
+        // A thread that is dropping one of the servers waits for the same things as the driver.
+        status.notify_driver();
         // During a warm-up, signals are still needed: the program may never come to `wait`.
         if status.ready_at().is_some() {
             signals.stop();
@@ -311,8 +313,8 @@ impl Driver {
         let outcome = if report.is_clean() { "nothing" } else { "work" };
         info!("stopped at {:.2?}; {outcome} was abandoned", self.start.elapsed());
         // Both come before `wait` returns, after which the process may exit.
-        trace.end(&report, flush_deadline(status));
-        logging::flush(flush_deadline(status));
+        trace.end(&report, status.flush_deadline());
+        logging::flush(status.flush_deadline());
         servers.enter_stopped();
     }
 }
@@ -362,7 +364,7 @@ pub(super) fn stop_one_server(status: &Status, view: &ShutdownView, service: &dy
     }
     servers::close(view, service, end);
     status.notify_driver();
-    logging::flush(flush_deadline(status));
+    logging::flush(status.flush_deadline());
 }
 
 /// Makes the report unclean.
@@ -377,11 +379,4 @@ fn note_routes(status: &Status, abandoned: &[WorkItem], now: Instant) {
         error!("{}", note.escape_debug());
         status.update_report(|report| report.notes.push(note));
     }
-}
-
-/// The log and the trace may each take this long, which together is less than the tenth of the
-/// grace that is left after the clean-up. A very short grace still gets its lines.
-fn flush_deadline(status: &Status) -> Instant {
-    let share = status.timing.expected_grace / 25;
-    Instant::now() + share.clamp(Duration::from_millis(250), Duration::from_secs(1))
 }

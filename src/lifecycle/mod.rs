@@ -33,6 +33,8 @@ mod signals;
 mod simulation;
 mod state;
 mod status;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod traffic;
 mod view;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Condvar, Mutex, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::report::Report;
 use super::state::{Cause, State, Step, Urgency};
@@ -93,6 +93,13 @@ impl Status {
     /// The deadline of the drain that has begun, or else of one that would begin `now`.
     pub fn deadline_from(&self, now: Instant) -> Instant {
         self.drain_start().unwrap_or(now) + self.timing.cut()
+    }
+
+    /// When to give up on a flush of the log or the trace that begins now. Both together fit in the
+    /// tenth of the grace that is left after the clean-up, unless the grace is very short.
+    pub fn flush_deadline(&self) -> Instant {
+        let share = self.timing.expected_grace / 25;
+        Instant::now() + share.clamp(Duration::from_millis(250), Duration::from_secs(1))
     }
 
     /// Records that `cause` asks for a drain. Returns whether it is the first to ask.
