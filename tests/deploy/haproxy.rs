@@ -10,8 +10,8 @@ use std::{fs, thread};
 use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
 
-use crate::load::under_load;
 use crate::rollout::FLOOR;
+use support::load::under_load;
 use support::{Signal, Testbed, eventually};
 
 struct Cluster {

@@ -1,6 +1,5 @@
 //! The main job: replicas are replaced under load, and no request fails.
 
 mod haproxy;
-mod load;
 mod package;
 mod rollout;

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::load::{Tally, under_load};
+use support::load::{Tally, under_load};
 use support::{Signal, Testbed, ms};
 
 /// A floor of 1 s, and the defaults otherwise: an empty value is an unset one.

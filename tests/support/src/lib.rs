@@ -3,6 +3,7 @@
 //! Servers take `LAMEDUCK_LOOPS` from the environment, so the suite can be run with any number.
 
 mod client;
+pub mod load;
 mod port;
 mod process;
 #[cfg(feature = "fleet")]

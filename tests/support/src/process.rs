@@ -51,7 +51,11 @@ struct Log {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        let spawned = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn();
+        Self::spawn_with_stdin(command, Stdio::null())
+    }
+
+    pub fn spawn_with_stdin(command: &mut Command, stdin: impl Into<Stdio>) -> Self {
+        let spawned = command.stdin(stdin).stderr(Stdio::piped()).spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let stderr = BufReader::new(child.stderr.take().unwrap());
         let log = Arc::<(Mutex<Log>, Condvar)>::default();
