@@ -2,7 +2,7 @@
 
 use lameduck::{Report, Response, Router};
 
-fn main() -> std::io::Result<Report> {
+fn main() -> lameduck::Result<Report> {
     env_logger::init_from_env(env_logger::Env::new().default_filter_or("info"));
     let app = Router::new().get("/", |_| Ok(Response::text("Hello, World!"))).get(
         "/hello/{name}",
@@ -11,5 +11,5 @@ fn main() -> std::io::Result<Report> {
             Ok(Response::text(format!("Hello, {name}!")))
         },
     );
-    lameduck::run(app)
+    Ok(lameduck::run(app)?)
 }

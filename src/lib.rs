@@ -3,11 +3,11 @@
 //! ```no_run
 //! use lameduck::{Report, Response, Router};
 //!
-//! fn main() -> std::io::Result<Report> {
+//! fn main() -> lameduck::Result<Report> {
 //!     let app = Router::new().get("/hello/{name}", |req| {
 //!         Ok(Response::text(format!("Hello, {}!", req.param::<String>("name")?)))
 //!     });
-//!     lameduck::run(app)
+//!     Ok(lameduck::run(app)?)
 //! }
 //! ```
 //!
@@ -48,6 +48,7 @@ pub mod properties;
 mod proto;
 #[allow(dead_code, unused_imports)]
 mod router;
+mod run;
 mod server;
 mod sync;
 pub mod testing;
@@ -62,23 +63,8 @@ pub use http;
 pub use lifecycle::{Gate, Hold, Lifecycle, Report, State, Watchdog};
 pub use message::{Ending, Error, EventSender, Request, Response, Result};
 pub use router::{Next, Router, access_log};
+pub use run::run;
 pub use server::Server;
-
-/// Serves `app` with the settings of the environment until SIGTERM or SIGINT, and then drains.
-///
-/// Return the [`Report`] from `main`, and the exit code says whether anything was abandoned.
-///
-/// # Errors
-///
-/// A bad setting, a route that conflicts with another, or an address that is in use.
-pub fn run(app: Router) -> std::io::Result<Report> {
-    let config = Config::from_env()?;
-    let life = Lifecycle::new(&config);
-    life.drain_on_signals()?;
-    let server = Server::bind(&config, &life)?;
-    server.serve(app)?;
-    Ok(life.wait())
-}
 
 /// The extensions of this build, for a server that listens at `local_addr`. That is `None` for a
 /// listener with no IP address.

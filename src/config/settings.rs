@@ -213,22 +213,22 @@ impl Config {
         self
     }
 
-    /// `LAMEDUCK_DRAIN_QUIET`: the shortest time without a request that shows that routing has
-    /// caught up. The default is 1 s.
+    /// `LAMEDUCK_DRAIN_QUIET`: the time without a request that shows that load balancers have caught
+    /// up. By default it adapts to the recent traffic, and is at least 1 s.
     pub fn drain_quiet(mut self, quiet: Duration) -> Self {
         self.drain_quiet = Some(quiet);
         self
     }
 
-    /// `LAMEDUCK_DRAIN_MAX`: when a drain stops accepting whatever the traffic. The default is half
-    /// of the grace.
+    /// `LAMEDUCK_DRAIN_MAX`: when a drain stops accepting whatever the traffic. By default that is
+    /// half of the grace, or up to three quarters while requests keep coming.
     pub fn drain_max(mut self, max: Duration) -> Self {
         self.drain_max = Some(max);
         self
     }
 
     /// `LAMEDUCK_DRAIN_IDLE`: how long an idle connection stays usable after the listener has
-    /// closed. The default is 2 s.
+    /// closed. By default, idle connections are closed just before the listener.
     pub fn drain_idle(mut self, idle: Duration) -> Self {
         self.drain_idle = Some(idle);
         self

@@ -39,6 +39,8 @@ fn greets_with(name: &str, dependency: &str) {
         .find(|addr: &std::net::SocketAddr| std::net::TcpListener::bind(addr).is_ok())
         .unwrap();
     let mut app = Command::new(target.join("debug").join(name));
+    // With `RUST_LOG` unset, `run` writes its own lines.
+    app.env("RUST_LOG", "info");
     let mut app =
         Process::spawn(app.env("LAMEDUCK_ADDR", addr.to_string()).env("LAMEDUCK_DRAIN_MIN", "0"));
     let get = |target| Client::try_connect(addr).and_then(|mut client| client.get(target));
