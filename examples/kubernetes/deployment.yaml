@@ -26,7 +26,7 @@ spec:
             - {name: LAMEDUCK_ADMIN_ADDR, value: "0.0.0.0:20001"}
             # Equal to terminationGracePeriodSeconds, which a process cannot read.
             - {name: LAMEDUCK_GRACE, value: 30s}
-            # Longer than your routers take to learn that a pod has left.
+            # Longer than your load balancers take to learn that a pod has left.
             - {name: LAMEDUCK_DRAIN_MIN, value: 5s}
           startupProbe:
             httpGet: {path: /startupz, port: admin}

@@ -1,0 +1,12 @@
+# For an IPv6-only or dual-stack cluster. The default listener takes only IPv4, so probes and
+# traffic that come to the pod's IPv6 address would be refused. These listeners take both.
+#
+#   kubectl patch deployment web --patch-file patches/ipv6.yaml
+spec:
+  template:
+    spec:
+      containers:
+        - name: web
+          env:
+            - {name: LAMEDUCK_ADDR, value: "[::]:8080"}
+            - {name: LAMEDUCK_ADMIN_ADDR, value: "[::]:20001"}
