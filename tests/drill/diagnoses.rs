@@ -1,19 +1,14 @@
 //! Each diagnosis is true of a server that is not ours: it names the one step that was left out,
 //! and goes when the step is put back.
 
-use crate::{Ended, quick};
+use crate::{Ended, QUICK, SERVERS, command, node, quick};
 
-const SERVERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/drill/servers");
 const PYTHON: [&str; 3] = ["sh", "-c", "exec python3 -m http.server $PORT --bind 127.0.0.1"];
 const GUNICORN: [&str; 6] =
     ["env", "PYTHONDONTWRITEBYTECODE=1", "gunicorn", "--chdir", SERVERS, "wsgi:app"];
 
 /// Requests that are still running when the Node server's delay is over.
 const SLOW: [&str; 2] = ["--path", "/?ms=2000"];
-
-fn node(flaw: &str, options: &[&str]) -> Ended {
-    quick(options, &["node", &format!("{SERVERS}/node.js"), flaw])
-}
 
 #[test]
 #[ignore = "needs node"]
@@ -73,6 +68,32 @@ fn a_crash_is_not_blamed_on_the_shutdown() {
     let ended = node("crashes", &[]);
     ended.exits(1).says(&["the server exited unasked"]).says(&["exit status: 3"]);
     assert!(!ended.stdout.contains("SIGTERM"), "{}", ended.stdout);
+}
+
+#[test]
+#[ignore = "needs node"]
+fn a_server_that_waits_for_kept_alive_clients_is_told_to_close_and_not_to_wait_longer() {
+    node("never-says-close-and-waits", &["--path", "/?ms=300", "--grace", "2s"])
+        .exits(1)
+        .says(&["  - ", "after SIGKILL: answer with `Connection: close`"])
+        .says(&["warning: a replica was still running", "`Connection: close`"])
+        .never_says("raise it");
+}
+
+#[test]
+#[ignore = "needs node"]
+fn a_server_that_finishes_and_then_raises_the_signal_is_not_told_to_handle_it() {
+    node("raises-the-signal-again", &[]).exits(1).says(&["keep accepting"]).never_says("died of");
+}
+
+#[test]
+#[ignore = "needs node"]
+fn the_stop_signal_can_be_chosen_and_is_named() {
+    let server = ["node", &format!("{SERVERS}/node.js"), "answers-503"];
+    let options = [&QUICK[..], &["--stop-signal", "quit"]].concat();
+    Ended::of(command(&options, &server).env("STOP_SIGNAL", "SIGQUIT"))
+        .says(&["answered 503", "after SIGQUIT"])
+        .never_says("SIGTERM");
 }
 
 #[test]

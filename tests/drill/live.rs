@@ -55,7 +55,7 @@ fn live(url: &str, during: &str, options: &[&str]) -> Ended {
 #[test]
 fn the_load_is_the_request_asked_for_on_new_and_kept_alive_connections() {
     let (url, seen) = serve(OK);
-    let options = ["--json", "--method", "put", "-H", "X-Shop: north", "--body", "one order"];
+    let options = ["--json", "-X", "put", "-H", "X-Shop: north", "--body", "one order"];
     let ended = live(&url, "echo deployed", &options);
     let seen: Vec<_> = seen.try_iter().collect();
 
@@ -106,4 +106,33 @@ fn a_wrong_path_is_not_blamed_on_the_deployment() {
 fn a_deployment_that_fails_proves_nothing() {
     let (url, _seen) = serve(OK);
     live(&url, "exit 9", &[]).gives_up("--during failed (exit status: 9)");
+}
+
+#[test]
+fn a_path_that_is_always_rejected_stops_the_drill_before_it_deploys() {
+    for (response, hint) in [
+        ("HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n", "check --path"),
+        ("HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\n\r\n", "credentials with --header"),
+    ] {
+        let ended = live(&serve(response).0, "echo deployed", &[]);
+        ended.exits(1).says(&["stopped before deploying"]).says(&[hint]);
+        assert_eq!(ended.stderr, "");
+    }
+}
+
+#[test]
+fn a_redirect_is_shown_and_warned_of_and_fails_if_it_was_not_expected() {
+    let (url, _seen) = serve("HTTP/1.1 303 See Other\r\nContent-Length: 0\r\n\r\n");
+    live(&url, "true", &[]).exits(0).says(&["× 303", "slowest request"]).says(&["warning:", "303"]);
+    live(&url, "true", &["--expect-status", "200,201"]).exits(1).says(&["answered 303"]);
+    live(&url, "true", &["--expect-status", "3xx"]).exits(0).never_says("redirect");
+}
+
+#[test]
+fn with_gaps_the_load_comes_in_bursts_and_still_gives_a_verdict() {
+    // The drill ends within the first gap, so it sends one burst, of half a second at most.
+    let (url, seen) = serve(OK);
+    let result = live(&url, "true", &["--json", "--rate=100", "--gaps=60s"]).exits(0).json();
+    assert!((10..=50).contains(&seen.try_iter().count()), "{result}");
+    assert_eq!(result["unsent"], 0);
 }

@@ -2,13 +2,19 @@
 
 mod diagnoses;
 mod live;
+mod one_host;
 mod processes;
+mod protocols;
+mod readiness;
 mod testbed;
 mod usage;
+mod websocket;
 
 use std::process::{Command, Output};
 
 use serde_json::Value;
+
+const SERVERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/drill/servers");
 
 /// The shortest drill in which a replica is asked to leave.
 const QUICK: [&str; 4] = ["--scenario=scale-down", "--replicas=2", "--lag=500ms", "--rate=60"];
@@ -28,6 +34,11 @@ fn drill(options: &[&str], server: &[&str]) -> Ended {
 
 fn quick(options: &[&str], server: &[&str]) -> Ended {
     drill(&[&QUICK, options].concat(), server)
+}
+
+/// A quick drill of `servers/node.js` with one flaw.
+fn node(flaw: &str, options: &[&str]) -> Ended {
+    quick(options, &["node", &format!("{SERVERS}/node.js"), flaw])
 }
 
 #[derive(Debug)]
@@ -58,6 +69,12 @@ impl Ended {
     fn says(&self, parts: &[&str]) -> &Self {
         let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
         assert!(self.stdout.lines().any(has_all), "no {parts:?} in\n{}", self.stdout);
+        self
+    }
+
+    #[track_caller]
+    fn never_says(&self, text: &str) -> &Self {
+        assert!(!self.stdout.contains(text), "{text:?} in\n{}", self.stdout);
         self
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::command;
+use crate::{Ended, command};
 
 /// A server that is deaf to signals and has a child. Both hold a FIFO open for as long as they live.
 const STUBBORN: &str = r#"trap '' HUP INT TERM; exec >"$0"; sleep 120 & echo started; wait"#;
@@ -49,4 +49,15 @@ fn replicas_die_even_when_the_drill_is_killed() {
 #[cfg(target_os = "linux")]
 fn a_replica_that_leads_a_process_group_of_its_own_is_killed_too() {
     assert_eq!(interrupt(&["timeout", "120"], Signal::INT), Some(2));
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_command_that_prompts_on_the_terminal_ends_the_drill() {
+    let on_a_terminal =
+        "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
+    let drill = command(&[], &["sh", "-c", "read password </dev/tty"]);
+    let mut python = Command::new("python3");
+    python.args(["-c", on_a_terminal]).arg(drill.get_program()).args(drill.get_args());
+    Ended::of(&mut python).exits(2).says(&["asked for input on the terminal"]);
 }

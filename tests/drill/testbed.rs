@@ -106,10 +106,33 @@ fn tuning_finds_the_floor_that_covers_the_lag() {
         quick_with(&[("LAMEDUCK_DRAIN_QUIET", "0")], &["--tune", "--json"]).exits(0).json();
     let tune = &result["tune"];
     let delay = tune["delay_ms"].as_u64().unwrap();
-    assert_eq!(tune["settings"][0], format!("LAMEDUCK_DRAIN_MIN={}s", delay as f64 / 1000.0));
+    assert_eq!(
+        tune["settings"][0],
+        format!("LAMEDUCK_DRAIN_MIN={}s", delay.max(500) as f64 / 1000.0)
+    );
     for trial in tune["trials"].as_array().unwrap() {
         assert_eq!(trial["failed"] == 0, trial["delay_ms"].as_u64() >= Some(delay), "{tune}");
     }
+}
+
+#[test]
+fn tuning_at_a_dense_rate_advises_a_floor_that_covers_the_lag_with_no_traffic() {
+    let tune = &quick_with(&[], &["--tune", "--json"]).exits(0).json()["tune"];
+    assert_eq!(tune["delay_ms"], 0);
+    assert_eq!(tune["settings"][0], "LAMEDUCK_DRAIN_MIN=0.5s");
+}
+
+#[test]
+fn a_load_balancer_that_learns_only_by_health_checks_loses_nothing() {
+    quick_with(&SHORT_DRAIN, &["--health-interval=200ms"]).exits(0).never_says("readiness");
+}
+
+#[test]
+fn event_streams_are_ended_properly() {
+    quick_with(&SHORT_DRAIN, &["--protocol=events", "--path=/events"])
+        .exits(0)
+        .says(&["streams ended properly"])
+        .never_says(" 0 streams");
 }
 
 #[test]
@@ -122,7 +145,9 @@ fn the_report_marks_every_failure_and_step_and_keeps_text_as_text() {
 
     let marks = page.matches(r#"<path class="failure""#).count();
     assert_eq!(result.exits(1).json()["failed"], marks);
-    for wanted in ["replica 2", "SIGTERM", "exit 0", "6</text>", "NOTE=&lt;script>"] {
+    for wanted in
+        ["replica 2", "SIGTERM", "exit 0", "6</text>", "env 'NOTE=&lt;script>' ", "clean up"]
+    {
         assert!(page.contains(wanted), "no {wanted:?} in\n{page}");
     }
     for unwanted in ["<script", "src=", "href=", "secret"] {

@@ -15,7 +15,16 @@ fn a_bad_option_is_refused_with_what_to_write() {
         (["--path", "orders"], "starts with /"),
         (["--header", "A: b\r\nC: d"], "write one header"),
         (["--header", "Content-Length: 1"], "leave this header out"),
-        (["--url", "https://localhost/"], "plain HTTP"),
+        (["--url", "ftp://localhost/"], "write an http, https"),
+        (["--lag", "2000"], "write 2000ms or 2000s"),
+        (["--health-interval", "0"], "above zero"),
+        (["--stop-signal", "STOP"], "write TERM"),
+        (["--expect-status", "9xx"], "write statuses"),
+        (["--cacert", "/no/such.pem"], "cannot read --cacert"),
+        (["--cacert", "/dev/null"], "no certificate to trust"),
+        (["--protocol=events", "--expect-status=200"], "leave --expect-status out"),
+        (["--protocol=websocket", "-XPOST"], "leave --method out"),
+        (["--tune", "--scenario=reload"], "leave reload out"),
         (["--url", "http://localhost:99999/"], "write a port"),
         (["--verify", " "], "write a shell command"),
         (["--tune", "--scenario=evict"], "leave evict out"),
@@ -52,4 +61,11 @@ fn a_server_that_ends_at_once_is_quoted() {
 #[test]
 fn a_server_that_ignores_its_port_is_told_so() {
     drill(&["--ready-timeout", "200ms"], &["sleep", "60"]).gives_up("make the server use $PORT");
+}
+
+#[test]
+fn a_command_that_is_written_wrongly_gets_a_tip() {
+    drill(&["./server", "--port", "1"], &[]).gives_up("lameduck drill -- ./server");
+    drill(&[], &["node server.js"]).gives_up("-- sh -c 'node server.js'");
+    drill(&[], &["VAR=1", "./server"]).gives_up("-- env VAR=1 ./server");
 }

@@ -28,17 +28,16 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
-
-use clap::Parser;
+use std::time::SystemTime;
 
 use crate::analysis::{Summary, Verdict};
-use crate::cli::{Cli, Options};
+use crate::cli::Options;
 use crate::error::Result;
 use crate::report::Page;
 use crate::run::Console;
 
 fn main() -> ExitCode {
-    let Cli::Drill(options) = Cli::parse();
+    let options = cli::parse();
     match drill(&options) {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,
         Ok(Verdict::Failed) => ExitCode::from(1),
@@ -51,6 +50,7 @@ fn main() -> ExitCode {
 }
 
 fn drill(options: &Options) -> Result<Verdict> {
+    options.check()?;
     // A path that cannot be written should cost a moment, not a whole drill.
     report_file(options, |path| File::options().create(true).append(true).open(path).map(drop))?;
     load::raise_descriptor_limit();
@@ -67,7 +67,9 @@ fn drill(options: &Options) -> Result<Verdict> {
     drop(console);
 
     let summary = Summary::new(&runs);
-    report_file(options, |path| fs::write(path, Page::new(options, &summary).to_string()))?;
+    report_file(options, |path| {
+        fs::write(path, Page::new(options, &summary, SystemTime::now()).to_string())
+    })?;
     let (mut text, mut json) = (summary.to_string(), summary.json());
     if let Some(tuning) = tuning {
         text += &format!("\n{tuning}");

@@ -4,22 +4,29 @@ use std::fmt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use crate::cli::{Options, Scenario};
+
 /// One scenario, from its first request to its last.
 #[derive(Debug)]
 pub struct Run {
-    pub name: &'static str,
+    /// None for a real deployment.
+    pub scenario: Option<Scenario>,
+    pub options: Options,
     pub began: Instant,
     pub ended: Instant,
     pub samples: Vec<Sample>,
+    pub closures: Vec<Closure>,
     /// Requests that were due, and that this machine could not send.
     pub unsent: u64,
     /// One for each replica, or one for the whole of a real deployment.
     pub timelines: Vec<Timeline>,
     /// Whether `--verify` succeeded, if it was given.
     pub verified: Option<bool>,
+    /// Every request was rejected from the start, so nothing was deployed.
+    pub stopped_early: bool,
 }
 
-/// One request.
+/// One request or WebSocket message, or the failure of a stream that was open.
 #[derive(Debug, Clone, Copy)]
 pub struct Sample {
     pub sent: Instant,
@@ -27,10 +34,29 @@ pub struct Sample {
     /// An index into [`Run::timelines`]; none if the load balancer had nowhere to send it.
     pub replica: Option<usize>,
     pub connection: Connection,
+    /// The status of the response, if a whole one came.
+    pub status: Option<u16>,
     pub outcome: Result<Persistence, Fault>,
 }
 
 impl Sample {
+    /// A failure of an open stream, which belongs to no request.
+    pub fn stream_failure(replica: usize, fault: Fault, at: Instant) -> Self {
+        Self {
+            sent: at,
+            ended: at,
+            replica: Some(replica),
+            connection: Connection::Reused,
+            status: None,
+            outcome: Err(fault),
+        }
+    }
+
+    /// How long a request that succeeded took.
+    pub fn latency(&self) -> Option<Duration> {
+        self.outcome.is_ok().then(|| self.ended - self.sent)
+    }
+
     /// When the request failed. For a timeout this is when it was sent, since its end depends only
     /// on `--timeout`.
     pub fn failed_at(&self) -> Instant {
@@ -54,6 +80,14 @@ pub enum Persistence {
     Close,
 }
 
+/// The server ended a stream or an HTTP/2 connection, and no request failed because of that.
+#[derive(Debug, Clone, Copy)]
+pub struct Closure {
+    pub replica: usize,
+    /// Whether it said so first: by GOAWAY, a Close frame, or the end of the response.
+    pub announced: bool,
+}
+
 /// The ways in which a request fails.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -67,6 +101,13 @@ pub enum Fault {
     Malformed,
     Timeout,
     Status(u16),
+    Tls,
+    /// The route answered, but not with an event stream or a WebSocket.
+    NotAStream,
+    /// A stream's connection ended before the stream did.
+    Cut,
+    /// An event's id was skipped, or a WebSocket message was read and never answered.
+    LostMessage,
 }
 
 impl fmt::Display for Fault {
@@ -79,6 +120,10 @@ impl fmt::Display for Fault {
             Self::Truncated => "truncated",
             Self::Malformed => "malformed",
             Self::Timeout => "timeout",
+            Self::Tls => "TLS error",
+            Self::NotAStream => "not a stream",
+            Self::Cut => "cut",
+            Self::LostMessage => "lost message",
             Self::Status(status) => return write!(f, "status {status}"),
         })
     }
@@ -89,13 +134,28 @@ pub enum Event {
     /// The replica opened `LAMEDUCK_ADMIN_ADDR`, so it reads `LAMEDUCK_*` settings.
     AdminOpened,
     Ready,
+    /// The readiness route gave this status, which says that there is no such route.
+    NoReadinessRoute(u16),
+    /// Readiness still passed a while after the replica was removed.
+    ReadinessPassed,
+    /// Readiness gave a failing status after the replica was removed.
+    ReadinessFailed,
     /// The platform decided to stop the replica. The grace and the load balancer's lag start here.
     Removed,
     /// The load balancer caught up.
     Unrouted,
     PreStop,
     PreStopFailed(ExitStatus),
-    Sigterm,
+    StopSignal,
+    /// The process had no handler for the stop signal when that was sent.
+    NoSignalHandler,
+    ReloadSignal,
+    /// New processes have replaced old ones.
+    Reloaded,
+    /// No process started or ended after the reload signal.
+    ReloadUnseen,
+    /// The reload had not finished at the end of the grace.
+    ReloadOverdue,
     /// By its log, the replica began this step of its drain.
     Step(u8),
     /// SIGKILL at the end of the grace.
@@ -124,6 +184,10 @@ impl Timeline {
         found.map(|(at, _)| *at)
     }
 
+    pub fn has(&self, event: Event) -> bool {
+        self.when(event).is_some()
+    }
+
     pub fn exit(&self) -> Option<(Instant, ExitStatus)> {
         self.events.iter().find_map(|&(at, event)| match event {
             Event::Exited(status) => Some((at, status)),
@@ -137,6 +201,18 @@ impl Timeline {
 }
 
 impl Run {
+    pub fn name(&self) -> &'static str {
+        self.scenario.map_or("live", Scenario::name)
+    }
+
+    pub fn is_on_one_host(&self) -> bool {
+        self.scenario.is_some_and(Scenario::is_on_one_host)
+    }
+
+    pub fn slowest(&self) -> Option<Duration> {
+        self.samples.iter().filter_map(Sample::latency).max()
+    }
+
     /// A busy machine may miss a few turns. One in twenty is no longer the load asked for.
     pub fn reached_its_rate(&self) -> bool {
         self.unsent * 19 <= self.samples.len() as u64

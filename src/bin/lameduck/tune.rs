@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::analysis::{Summary, Verdict};
-use crate::cli::{Options, Scenario};
+use crate::cli::Options;
 use crate::error::Result;
 use crate::record::{Event, Run, format_duration};
 use crate::run::{self, Console};
@@ -31,7 +31,8 @@ struct Trial {
 #[derive(Debug)]
 pub struct Tuning {
     delay_setting: DelaySetting,
-    lag: Duration,
+    routing_delay: Duration,
+    has_health_checks: bool,
     grace: Duration,
     trials: Vec<Trial>,
     /// None if no delay helps.
@@ -40,14 +41,10 @@ pub struct Tuning {
 
 /// Returns the runs of the best trial, or of the last if none passed.
 pub fn search(options: &Options, console: &Console) -> Result<(Vec<Run>, Tuning)> {
-    if options.scenarios().contains(&Scenario::Evict) {
-        return Err(
-            "no delay helps against SIGKILL; leave evict out of --scenario to --tune".into()
-        );
-    }
     let mut tuning = Tuning {
         delay_setting: DelaySetting::DrainMin,
-        lag: options.lag,
+        routing_delay: options.routing_delay(),
+        has_health_checks: options.health_interval.is_some(),
         grace: options.grace,
         trials: Vec::new(),
         delay: None,
@@ -65,6 +62,7 @@ pub fn search(options: &Options, console: &Console) -> Result<(Vec<Run>, Tuning)
         let (sent, failed) = (summary.sent(), summary.failed());
         tuning.trials.push(Trial { delay, sent, failed });
         match summary.verdict() {
+            _ if runs.iter().any(|run| run.stopped_early) => return Ok((runs, tuning)),
             Verdict::Passed => {
                 range.passed = Some(steps);
                 tuning.delay = Some(delay);
@@ -96,8 +94,13 @@ struct Range {
 impl Range {
     fn new(options: &Options) -> Self {
         let steps = |delay: Duration| delay.div_duration_f64(STEP).ceil() as u32;
-        let ceiling = (options.lag + options.timeout).min(options.grace * 3 / 4);
-        Self { failed: None, passed: None, likely: steps(options.lag) + 2, ceiling: steps(ceiling) }
+        let ceiling = (options.routing_delay() + options.timeout).min(options.grace * 3 / 4);
+        Self {
+            failed: None,
+            passed: None,
+            likely: steps(options.routing_delay()) + 2,
+            ceiling: steps(ceiling),
+        }
     }
 
     fn next_trial(&self) -> Option<u32> {
@@ -116,7 +119,7 @@ impl Range {
 impl DelaySetting {
     fn of(runs: &[Run]) -> Self {
         let mut timelines = runs.iter().flat_map(|run| &run.timelines);
-        match timelines.all(|timeline| timeline.when(Event::AdminOpened).is_some()) {
+        match timelines.all(|timeline| timeline.has(Event::AdminOpened)) {
             true => Self::DrainMin,
             false => Self::PreStopSleep,
         }
@@ -141,16 +144,30 @@ fn variables(delay: Duration, grace: Duration) -> [(&'static str, String); 2] {
 }
 
 impl Tuning {
+    /// The delay to use. A shorter one than the load balancer's can pass only by luck, or because
+    /// the drill's own requests kept the server from leaving. A quiet service has no such help.
+    fn advised_delay(&self) -> Option<Duration> {
+        match self.delay_setting {
+            // Readiness still passes during a PreStop sleep, so health checks gain nothing by it.
+            DelaySetting::PreStopSleep if self.has_health_checks => self.delay,
+            _ => self.delay.map(|delay| delay.max(self.routing_delay)),
+        }
+    }
+
     fn settings(&self) -> Vec<String> {
-        let Some(delay) = self.delay else {
+        let Some(delay) = self.advised_delay() else {
             return Vec::new();
         };
         // Kubernetes counts in whole seconds.
         let seconds = |duration: Duration| duration.as_secs_f64().ceil();
-        let grace = seconds(self.grace);
+        // As in the trials, a quarter of the grace is left for the work after the delay.
+        let grace = match delay * 4 / 3 {
+            needed if needed > self.grace => Duration::from_secs_f64(seconds(needed)),
+            _ => self.grace,
+        };
         let mut settings = match self.delay_setting {
             DelaySetting::DrainMin => {
-                variables(delay, self.grace).map(|(name, value)| format!("{name}={value}")).into()
+                variables(delay, grace).map(|(name, value)| format!("{name}={value}")).into()
             }
             DelaySetting::PreStopSleep if delay.is_zero() => Vec::new(),
             DelaySetting::PreStopSleep => {
@@ -158,7 +175,7 @@ impl Tuning {
                 vec![format!("lifecycle: {{preStop: {{{sleep}}}}}")]
             }
         };
-        settings.push(format!("terminationGracePeriodSeconds: {grace}"));
+        settings.push(format!("terminationGracePeriodSeconds: {}", seconds(grace)));
         settings
     }
 
@@ -172,6 +189,7 @@ impl Tuning {
         };
         json!({
             "delay_ms": self.delay.map(|delay| delay.as_millis()),
+            "advised_ms": self.advised_delay().map(|delay| delay.as_millis()),
             "settings": self.settings(),
             "trials": self.trials.iter().map(trial).collect::<Value>(),
         })
@@ -187,17 +205,14 @@ impl fmt::Display for Tuning {
         let Some(delay) = self.delay else {
             return writeln!(f, "\nNo delay is enough: fix what the diagnosis names.");
         };
-        let (shortest, lag) = (format_duration(delay), format_duration(self.lag));
-        writeln!(f, "\nThe shortest delay with no failure is {shortest}. Use:\n")?;
+        writeln!(f, "\nThe shortest delay with no failure is {}.", format_duration(delay))?;
+        if self.advised_delay() > Some(delay) {
+            let lag = format_duration(self.routing_delay);
+            writeln!(f, "With less traffic, the delay must cover the load balancer's {lag}.")?;
+        }
+        writeln!(f, "Use:\n")?;
         for setting in self.settings() {
             writeln!(f, "    {setting}")?;
-        }
-        if matches!(self.delay_setting, DelaySetting::DrainMin) && delay < self.lag {
-            writeln!(
-                f,
-                "\nAt this rate the requests themselves keep a drain open for the {lag} of lag.\n\
-                 Tune at the lowest --rate that the service sees."
-            )?;
         }
         Ok(())
     }

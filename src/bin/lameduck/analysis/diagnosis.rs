@@ -1,133 +1,70 @@
-//! Finds the step of the shutdown whose absence made a request fail. It does no I/O.
+//! Finds the step of the shutdown whose absence made a request fail.
 //!
-//! Two facts decide: how the request failed, and what had last happened to its replica.
+//! Two facts decide most cases: how the request failed, and what had last happened to its replica.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::process::ExitStatusExt;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::record::{
-    Connection, Event, Fault, Persistence, Run, Sample, Timeline, format_duration,
-};
+use super::finding::{Cause, Finding};
+use crate::cli::{Options, Protocol, Scenario};
+use crate::record::{Connection, Event, Fault, Persistence, Run, Sample, Timeline};
 
 /// A fault is not blamed on the shutdown if one request in this many had it before the shutdown.
 const USUAL_FAULT_RATIO: usize = 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cause {
-    StoppedAccepting,
-    DroppedAcceptQueue,
-    StoppedServing,
-    CutKeptAlive,
-    AbandonedRequests,
-    OutlivedGrace,
-    ReadyTooSoon,
-    NoReplica,
-    Crashed,
-    /// It fails with no shutdown under way, too.
-    Unrelated,
-    /// The one cause that is no fault of the server.
-    Evicted,
-}
-
 /// The last thing that had happened to a replica when a request to it failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Moment {
+enum Moment {
     Load,
     Ready,
     Command,
     PreStop,
-    Sigterm,
+    StopSignal,
+    ReloadSignal,
     GraceExpired,
     Evicted,
 }
 
 impl Moment {
-    pub fn name(self) -> &'static str {
+    fn name(self, options: &Options) -> &'static str {
         match self {
             Self::Load => "the load began",
             Self::Ready => "it was ready",
             Self::Command => "the command began",
             Self::PreStop => "PreStop began",
-            Self::Sigterm => "SIGTERM",
+            Self::StopSignal => options.stop_signal.name,
+            Self::ReloadSignal => options.reload_signal.name,
             Self::GraceExpired | Self::Evicted => "SIGKILL",
         }
     }
 }
 
-/// Requests that failed in the same way for the same reason.
-#[derive(Debug)]
-pub struct Finding {
-    pub cause: Cause,
-    pub fault: Fault,
-    pub moment: Moment,
-    pub count: usize,
-    /// How long after that moment the first and the last of them failed.
-    pub first: Duration,
-    pub last: Duration,
+/// What is known of one replica, worked out once for all of its requests.
+struct History<'a> {
+    timeline: &'a Timeline,
+    first_answer: Option<Instant>,
+    never_asked_clients_to_leave: bool,
 }
 
-impl Finding {
-    /// What happened, when, and what to do about it.
-    pub fn diagnosis(&self) -> String {
-        let symptom = match (self.fault, self.cause) {
-            (Fault::Refused, _) => "refused connections".into(),
-            (Fault::Unreachable, _) => "could not be reached".into(),
-            (Fault::Reset, Cause::CutKeptAlive) => "closed kept-alive connections in use".into(),
-            (Fault::Reset, _) => "reset connections unread".into(),
-            (Fault::Unanswered, _) => "dropped requests that it had read".into(),
-            (Fault::Truncated, _) => "cut responses short".into(),
-            (Fault::Malformed, _) => "sent malformed responses".into(),
-            (Fault::Timeout, _) => "let requests time out".into(),
-            (Fault::Status(status), _) => format!("answered {status}"),
-        };
-        let remedy = match self.cause {
-            Cause::StoppedAccepting => "keep accepting until routing has caught up",
-            Cause::DroppedAcceptQueue => "empty the accept queue before closing the listener",
-            Cause::StoppedServing => "fail readiness alone, and keep serving until traffic stops",
-            Cause::CutKeptAlive => "answer with `Connection: close` before closing a connection",
-            Cause::AbandonedRequests => "finish the requests under way before exiting",
-            Cause::OutlivedGrace => "finish within the grace, or raise it",
-            Cause::ReadyTooSoon => "fail readiness until requests can be served",
-            Cause::NoReplica => "no replica was ready; run more of them",
-            Cause::Crashed => "the server exited unasked; run it alone to see why",
-            Cause::Unrelated => "no shutdown was under way; check --path, --method and --rate",
-            Cause::Evicted => "no server can prevent this; clients must retry",
-        };
-        let (delay, moment) = (format_duration(self.first), self.moment.name());
-        format!("{symptom} {delay} after {moment}: {remedy}")
-    }
+/// One failed request, with its cause.
+struct Failure {
+    cause: Cause,
+    fault: Fault,
+    moment: Moment,
+    /// How long after that moment it failed.
+    delay: Duration,
 }
 
 pub fn findings(run: &Run) -> Vec<Finding> {
-    let failures = (run.samples.iter()).filter_map(|sample| Some((sample, sample.outcome.err()?)));
-    let first_answers: Vec<_> =
-        (0..run.timelines.len()).map(|replica| first_answer(run, replica)).collect();
-    let judged: Vec<_> = failures
-        .map(|(sample, fault)| {
-            let Some(replica) = sample.replica else {
-                let cause = match run.timelines.iter().any(crashed) {
-                    true => Cause::Crashed,
-                    false => Cause::NoReplica,
-                };
-                return (cause, fault, Moment::Load, sample.ended - run.began);
-            };
-            let timeline = &run.timelines[replica];
-            let (at, moment) = moment(timeline, run.began, sample.ended);
-            let cause = match moment {
-                Moment::Load | Moment::Ready if crashed(timeline) => Cause::Crashed,
-                Moment::Ready if first_answers[replica] > Some(sample.sent) => Cause::ReadyTooSoon,
-                _ => cause(sample, fault, moment),
-            };
-            (cause, fault, moment, sample.failed_at().saturating_duration_since(at))
-        })
-        .collect();
+    let histories: Vec<_> = (0..run.timelines.len()).map(|replica| history(run, replica)).collect();
+    let failures: Vec<_> =
+        run.samples.iter().filter_map(|sample| explain(run, &histories, sample)).collect();
 
     // A wrong path gets its 404 after SIGTERM as it did before, and the shutdown is not to blame.
     let mut unrelated = BTreeMap::<Fault, usize>::new();
-    for judged in &judged {
-        if let (Cause::Unrelated, fault @ (Fault::Status(_) | Fault::Timeout), ..) = *judged {
-            *unrelated.entry(fault).or_default() += 1;
+    for failure in failures.iter().filter(|failure| failure.cause == Cause::Unrelated) {
+        if matches!(failure.fault, Fault::Status(_) | Fault::Timeout | Fault::NotAStream) {
+            *unrelated.entry(failure.fault).or_default() += 1;
         }
     }
     let before_shutdown =
@@ -137,36 +74,113 @@ pub fn findings(run: &Run) -> Vec<Finding> {
     };
 
     let mut groups = BTreeMap::<_, Vec<Duration>>::new();
-    for (cause, fault, moment, delay) in judged {
-        let cause = match is_usual(fault) {
-            true => Cause::Unrelated,
-            false => cause,
-        };
+    for Failure { cause, fault, moment, delay } in failures {
+        let cause = if is_usual(fault) { Cause::Unrelated } else { cause };
         groups.entry((cause, moment, fault)).or_default().push(delay);
     }
-    let finding = |((cause, moment, fault), delays): (_, Vec<Duration>)| Finding {
+    let finding = |((cause, moment, fault), delays): ((_, Moment, _), Vec<Duration>)| Finding {
         cause,
         fault,
-        moment,
+        protocol: run.options.protocol(),
         count: delays.len(),
+        after: moment.name(&run.options),
         first: delays.iter().copied().min().unwrap_or_default(),
         last: delays.iter().copied().max().unwrap_or_default(),
     };
     groups.into_iter().map(finding).collect()
 }
 
-fn cause(sample: &Sample, fault: Fault, moment: Moment) -> Cause {
+fn history(run: &Run, replica: usize) -> History<'_> {
+    let answered = run.samples_of(replica).filter(|sample| sample.outcome.is_ok());
+    History {
+        timeline: &run.timelines[replica],
+        first_answer: answered.map(|sample| sample.ended).min(),
+        never_asked_clients_to_leave: never_asked_clients_to_leave(run, replica),
+    }
+}
+
+fn explain(run: &Run, histories: &[History], sample: &Sample) -> Option<Failure> {
+    let fault = sample.outcome.err()?;
+    let Some(history) = sample.replica.map(|replica| &histories[replica]) else {
+        let cause =
+            if run.timelines.iter().any(crashed) { Cause::Crashed } else { Cause::NoReplica };
+        return Some(Failure {
+            cause,
+            fault,
+            moment: Moment::Load,
+            delay: sample.ended - run.began,
+        });
+    };
+    let (at, moment) = moment(history.timeline, run.began, sample.ended);
+    let cause = match moment {
+        Moment::Load | Moment::Ready if crashed(history.timeline) => Cause::Crashed,
+        // A stream that is resumed on a new replica shows there what the move has lost.
+        Moment::Ready if fault == Fault::LostMessage => Cause::LostMessage,
+        Moment::Ready if history.first_answer > Some(sample.sent) => Cause::ReadyTooSoon,
+        Moment::Load | Moment::Ready => Cause::Unrelated,
+        Moment::Evicted => Cause::Evicted,
+        _ => cause_on_one_host(run, history.timeline, sample, fault)
+            .unwrap_or_else(|| cause_in_shutdown(run, history, sample, fault, moment)),
+    };
+    Some(Failure { cause, fault, moment, delay: sample.failed_at().saturating_duration_since(at) })
+}
+
+/// The causes whose remedy differs when there is no load balancer and no other replica.
+fn cause_on_one_host(
+    run: &Run,
+    timeline: &Timeline,
+    sample: &Sample,
+    fault: Fault,
+) -> Option<Cause> {
+    let scenario = run.scenario.filter(|scenario| scenario.is_on_one_host())?;
+    let exited = timeline.exit().map(|(at, _)| at);
+    match (scenario, fault, sample.connection) {
+        (Scenario::Reload, ..) if exited.is_some() => Some(Cause::DiedOfReload),
+        (Scenario::Reload, Fault::Refused, _) => Some(Cause::ReloadClosedListener),
+        (Scenario::Restart, Fault::Refused, _)
+        | (Scenario::Restart, Fault::Reset, Connection::New) => Some(Cause::PortClosed),
+        (Scenario::SocketRestart, Fault::Refused, _) => Some(Cause::ShutDownSharedSocket),
+        (_, Fault::Status(_), _) if exited.is_some_and(|exited| sample.ended > exited) => {
+            Some(Cause::AcceptedTooSoon)
+        }
+        (_, Fault::Status(_) | Fault::Timeout, _) => Some(Cause::InterruptedService),
+        (_, Fault::Reset, Connection::New) => Some(Cause::AbandonedRequests),
+        _ => None,
+    }
+}
+
+fn cause_in_shutdown(
+    run: &Run,
+    history: &History,
+    sample: &Sample,
+    fault: Fault,
+    moment: Moment,
+) -> Cause {
+    let timeline = history.timeline;
+    let outstayed_routing = history.never_asked_clients_to_leave
+        && sample.connection == Connection::Reused
+        && timeline.when(Event::Unrouted).is_some_and(|unrouted| sample.sent > unrouted);
+    let gave_no_notice =
+        run.options.health_interval.is_some() && !timeline.has(Event::ReadinessFailed);
     match (moment, fault, sample.connection) {
-        (Moment::Load | Moment::Ready, ..) => Cause::Unrelated,
-        (Moment::Evicted, ..) => Cause::Evicted,
+        (_, Fault::Cut, _) => Cause::CutStream,
+        (_, Fault::LostMessage, _) => Cause::LostMessage,
+        (Moment::GraceExpired, ..) | (_, Fault::Unanswered | Fault::Truncated, _)
+            if outstayed_routing =>
+        {
+            Cause::KeptConnectionsOpen
+        }
+        (_, Fault::Refused, _) if gave_no_notice => Cause::ReadinessNeverFailed,
         (Moment::GraceExpired, ..) => Cause::OutlivedGrace,
         // In a cluster, packets for a pod that has gone get no answer at all.
         (Moment::Command, Fault::Timeout, Connection::New) => Cause::StoppedAccepting,
         (_, Fault::Refused | Fault::Unreachable, _) => Cause::StoppedAccepting,
         (_, Fault::Reset, Connection::New) => Cause::DroppedAcceptQueue,
         (_, Fault::Reset, Connection::Reused) => Cause::CutKeptAlive,
-        (_, Fault::Unanswered | Fault::Truncated | Fault::Malformed, _) => Cause::AbandonedRequests,
-        (_, Fault::Timeout | Fault::Status(_), _) => Cause::StoppedServing,
+        (_, Fault::Unanswered | Fault::Truncated | Fault::Malformed | Fault::Tls, _) => {
+            Cause::AbandonedRequests
+        }
+        (_, Fault::Timeout | Fault::Status(_) | Fault::NotAStream, _) => Cause::StoppedServing,
     }
 }
 
@@ -176,7 +190,8 @@ fn moment(timeline: &Timeline, began: Instant, failed: Instant) -> (Instant, Mom
             Event::Ready => Moment::Ready,
             Event::CommandBegan => Moment::Command,
             Event::PreStop => Moment::PreStop,
-            Event::Sigterm => Moment::Sigterm,
+            Event::StopSignal => Moment::StopSignal,
+            Event::ReloadSignal => Moment::ReloadSignal,
             Event::GraceExpired => Moment::GraceExpired,
             Event::Evicted => Moment::Evicted,
             _ => return None,
@@ -186,68 +201,20 @@ fn moment(timeline: &Timeline, began: Instant, failed: Instant) -> (Instant, Mom
     moments.max().unwrap_or((began, Moment::Load))
 }
 
-/// Whether it ended before anything was done to its replica.
+/// Whether a request ended before anything was done to its replica.
 fn is_before_shutdown(run: &Run, sample: &Sample) -> bool {
     let moment = |replica: usize| moment(&run.timelines[replica], run.began, sample.ended).1;
     sample.replica.is_some_and(|replica| moment(replica) <= Moment::Ready)
 }
 
-fn first_answer(run: &Run, replica: usize) -> Option<Instant> {
-    let answered = run.samples_of(replica).filter(|sample| sample.outcome.is_ok());
-    answered.map(|sample| sample.ended).min()
+pub fn crashed(timeline: &Timeline) -> bool {
+    let asked = [Event::Removed, Event::Evicted, Event::ReloadSignal];
+    timeline.exit().is_some() && !asked.into_iter().any(|event| timeline.has(event))
 }
 
-fn crashed(timeline: &Timeline) -> bool {
-    let asked = timeline.when(Event::Removed).or(timeline.when(Event::Evicted));
-    timeline.exit().is_some() && asked.is_none()
-}
-
-/// What is wrong with a shutdown even when no request failed.
-pub fn warnings(run: &Run) -> BTreeSet<String> {
-    let mut warnings = BTreeSet::new();
-    if run.unsent > 0 && run.reached_its_rate() {
-        let (unsent, name) = (run.unsent, run.name);
-        warnings.insert(format!("this machine was too busy to send {unsent} requests of {name}"));
-    }
-    for (replica, timeline) in run.timelines.iter().enumerate() {
-        warnings.extend(timeline.events.iter().filter_map(|(_, event)| {
-            match event {
-                Event::PreStopFailed(status) => Some(format!("--pre-stop failed ({status})")),
-                Event::GraceExpired => Some(
-                    "a replica was still running at the end of the grace, and got SIGKILL: \
-                     exit once the work is done, and see that SIGTERM reaches the server"
-                        .into(),
-                ),
-                Event::Exited(status) if crashed(timeline) => {
-                    Some(format!("a replica exited unasked ({status})"))
-                }
-                _ => None,
-            }
-        }));
-        // Some servers drain and then raise the signal again, so it means nothing without a loss.
-        let signal = timeline.exit().and_then(|(_, status)| status.signal());
-        let lost = run.samples_of(replica).any(|sample| sample.outcome.is_err());
-        if signal == Some(libc::SIGTERM) && lost {
-            warnings.insert(
-                "a replica died of SIGTERM: see that the server handles the signal, and that a \
-                 script which starts it uses `exec`"
-                    .into(),
-            );
-        }
-        if never_closed_kept_alive(run, replica) {
-            warnings.insert(
-                "kept-alive connections outlasted routing and were closed with no notice, which \
-                 loses a request now and then: answer with `Connection: close` while draining"
-                    .into(),
-            );
-        }
-    }
-    warnings
-}
-
-/// Whether kept-alive connections were still in use after routing had caught up, and were never
-/// told to close.
-fn never_closed_kept_alive(run: &Run, replica: usize) -> bool {
+/// Whether kept-alive connections were still in use after routing had caught up, and none was
+/// ever told to close.
+pub fn never_asked_clients_to_leave(run: &Run, replica: usize) -> bool {
     let timeline = &run.timelines[replica];
     let (Some(_), Some(unrouted)) = (timeline.time_to_leave(), timeline.when(Event::Unrouted))
     else {
@@ -259,5 +226,13 @@ fn never_closed_kept_alive(run: &Run, replica: usize) -> bool {
             kept_alive && sample.sent > unrouted && sample.outcome == Ok(persistence)
         })
     };
-    said_late(Persistence::KeepAlive) && !said_late(Persistence::Close)
+    let gave_notice = match run.options.protocol() {
+        Protocol::Http1 => said_late(Persistence::Close),
+        Protocol::Http2 => {
+            run.closures.iter().any(|closure| closure.replica == replica && closure.announced)
+        }
+        // A stream that ends with no notice is a failure in itself.
+        Protocol::Events | Protocol::Websocket => return false,
+    };
+    said_late(Persistence::KeepAlive) && !gave_notice
 }

@@ -1,6 +1,8 @@
-//! What the record of a drill means.
+//! What the record of a drill means. Nothing here does I/O or reads a clock.
 
 mod diagnosis;
+mod finding;
 mod summary;
+mod warnings;
 
 pub use summary::{Summary, Verdict};

@@ -5,7 +5,10 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use super::diagnosis::{self, Cause, Finding};
+use super::diagnosis;
+use super::finding::{Cause, Finding};
+use super::warnings::warnings;
+use crate::cli::Scenario;
 use crate::record::{Event, Run, Timeline, format_duration};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,6 +74,11 @@ impl<'a> Summary<'a> {
             (Verdict::Inconclusive, _) => {
                 format!("Could not reach the rate: {sent} sent, {unsent} unsent. Lower --rate.")
             }
+            _ if self.runs().any(|run| run.stopped_early) => {
+                format!(
+                    "{failed} of {sent} requests failed, so the drill stopped before deploying."
+                )
+            }
             (Verdict::Failed, _) if failed == 0 => "--verify says that work was lost.".into(),
             (_, 0) => format!("{failed} of {sent} requests failed."),
             (_, lost) => {
@@ -91,7 +99,7 @@ impl<'a> Summary<'a> {
     pub fn warnings(&self) -> BTreeSet<String> {
         let evictions = self.outcomes.iter().filter(|outcome| outcome.is_eviction());
         let eviction_warnings = evictions.flat_map(Outcome::eviction_warnings);
-        self.runs().flat_map(diagnosis::warnings).chain(eviction_warnings).collect()
+        self.runs().flat_map(warnings).chain(eviction_warnings).collect()
     }
 
     pub fn json(&self) -> Value {
@@ -109,10 +117,12 @@ impl<'a> Summary<'a> {
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let width = self.runs().map(|run| run.name().len()).fold(11, usize::max);
         for outcome in &self.outcomes {
-            writeln!(f, "{:<11} {}", outcome.run.name, outcome.headline())?;
+            writeln!(f, "{:<width$} {}", outcome.run.name(), outcome.headline())?;
+            writeln!(f, "{:<width$} {}", "", outcome.answers())?;
             for finding in &outcome.findings {
-                writeln!(f, "{:<11} {finding}", "")?;
+                writeln!(f, "{:<width$} {finding}", "")?;
             }
         }
         writeln!(f, "\n{}", self.conclusion())?;
@@ -121,6 +131,16 @@ impl fmt::Display for Summary<'_> {
         }
         for warning in self.warnings() {
             writeln!(f, "warning: {warning}")?;
+        }
+        if self
+            .runs()
+            .any(|run| run.scenario == Some(Scenario::Rolling) && run.options.replicas == 1)
+        {
+            writeln!(
+                f,
+                "note: rolling runs the old and the new replica side by side; for one server on \
+                 one port, use --scenario restart, socket-restart or reload"
+            )?;
         }
         Ok(())
     }
@@ -138,7 +158,7 @@ impl Outcome<'_> {
     }
 
     fn is_eviction(&self) -> bool {
-        self.run.timelines.iter().any(|timeline| timeline.when(Event::Evicted).is_some())
+        self.run.timelines.iter().any(|timeline| timeline.has(Event::Evicted))
     }
 
     /// Only `--verify` can fail an eviction, but what SIGKILL did not cause is worth a warning.
@@ -167,7 +187,8 @@ impl Outcome<'_> {
             lost => format!("{lost} lost"),
         });
         let slowest = self.run.timelines.iter().filter_map(Timeline::time_to_leave).max();
-        parts.extend(slowest.map(|time| format!("replicas left within {}", format_duration(time))));
+        let who = if self.run.is_on_one_host() { "stopped" } else { "replicas left" };
+        parts.extend(slowest.map(|time| format!("{who} within {}", format_duration(time))));
         parts.extend(self.run.verified.map(|verified| match verified {
             true => "verified".into(),
             false => "--verify failed".into(),
@@ -175,12 +196,36 @@ impl Outcome<'_> {
         parts.join(", ")
     }
 
+    /// What the server answered, and how slowly.
+    pub fn answers(&self) -> String {
+        let count = |(status, count)| format!("{count} × {status}");
+        let mut parts: Vec<_> = self.statuses().into_iter().map(count).collect();
+        parts.extend(self.streams_ended().map(|count| format!("{count} streams ended properly")));
+        parts.push(match self.run.slowest() {
+            Some(slowest) => format!("slowest request {}", format_duration(slowest)),
+            None => "no request succeeded".into(),
+        });
+        parts.join(", ")
+    }
+
+    fn statuses(&self) -> BTreeMap<u16, usize> {
+        let mut counts = BTreeMap::new();
+        for status in self.run.samples.iter().filter_map(|sample| sample.status) {
+            *counts.entry(status).or_default() += 1;
+        }
+        counts
+    }
+
+    fn streams_ended(&self) -> Option<usize> {
+        self.run.options.protocol().is_stream().then_some(self.run.closures.len())
+    }
+
     fn json(&self) -> Value {
         let finding = |finding: &Finding| {
             json!({
                 "kind": finding.fault.to_string(),
                 "count": finding.count,
-                "after": finding.moment.name(),
+                "after": finding.after,
                 "diagnosis": finding.diagnosis(),
                 "first_ms": finding.first.as_millis(),
                 "last_ms": finding.last.as_millis(),
@@ -188,25 +233,16 @@ impl Outcome<'_> {
         };
         let left = self.run.timelines.iter().filter_map(Timeline::time_to_leave);
         json!({
-            "name": self.run.name,
+            "name": self.run.name(),
             "sent": self.sent(),
             "failed": self.failed(),
             "lost": self.lost(),
+            "statuses": self.statuses(),
+            "slowest_ms": self.run.slowest().map(|time| time.as_millis()),
+            "streams_ended": self.streams_ended(),
             "verified": self.run.verified,
             "left_ms": left.map(|time| time.as_millis()).collect::<Vec<_>>(),
             "failures": self.findings.iter().map(finding).collect::<Value>(),
         })
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (first, last) = (format_duration(self.first), format_duration(self.last));
-        let place = if self.cause == Cause::CutKeptAlive { " when kept alive" } else { "" };
-        write!(f, "{} {}{place}, {first}", self.count, self.fault)?;
-        if first != last {
-            write!(f, " to {last}")?;
-        }
-        write!(f, " after {}", self.moment.name())
     }
 }

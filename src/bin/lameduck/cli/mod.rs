@@ -1,5 +1,10 @@
 //! The command line.
 
+mod choices;
 mod options;
+mod tips;
+mod values;
 
-pub use options::{Cli, Options, Scenario};
+pub use choices::{Protocol, Scenario};
+pub use options::{FAILED_CHECKS, Options};
+pub use tips::{parse, quote, tip_for_missing_program};

@@ -1,18 +1,29 @@
-//! The command line.
+//! The options, and their defaults.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, ValueEnum, value_parser};
-use fundu::{CustomDurationParser, SYSTEMD_TIME_UNITS};
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use clap::{Args, Parser, value_parser};
 use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue, Method, Uri};
+
+use super::choices::{Protocol, Scenario};
+use super::values::{
+    NamedSignal, duration, header, method, path, positive_duration, positive_wait, script, signal,
+    statuses, url, wait,
+};
+
+/// With `--health-interval`, this many failed checks in a row take a replica out of routing.
+pub const FAILED_CHECKS: u32 = 2;
+
+const DEFAULT_LAG: Duration = Duration::from_secs(2);
 
 const EXAMPLES: &str = "\
 Examples:
   lameduck drill -- target/release/shop
   lameduck drill --tune -- sh -c 'exec gunicorn app:app --bind 127.0.0.1:$PORT'
+  lameduck drill --scenario socket-restart -- target/release/shop
   lameduck drill --url http://10.96.0.12/ --during ./deploy.sh
 
 Exit status: 0 if no request failed, 1 if some did, 2 if the drill could not run or could not
@@ -33,7 +44,7 @@ pub struct Options {
     #[arg(last = true, required_unless_present_any = ["url", "during"])]
     pub command: Vec<String>,
 
-    /// What happens to the replicas; separate several with commas [default: all]
+    /// What happens to the replicas; separate several with commas [default: the first four]
     #[arg(long = "scenario", value_name = "NAME", value_delimiter = ',', ignore_case = true)]
     pub scenarios: Vec<Scenario>,
 
@@ -54,8 +65,25 @@ pub struct Options {
     #[arg(value_parser = value_parser!(u32).range(1..))]
     pub rate: u32,
 
+    /// Send short bursts at --rate, with random gaps of up to this long between them
+    #[arg(long, help_heading = "Load", value_name = "DURATION", value_parser = positive_wait)]
+    pub gaps: Option<Duration>,
+
+    /// The protocol [default: http1, or websocket for a ws:// address]
+    #[arg(long, help_heading = "Load", ignore_case = true)]
+    protocol: Option<Protocol>,
+
+    /// Use TLS, and trust the certificates in this PEM file
+    #[arg(long, help_heading = "Load", value_name = "FILE")]
+    pub cacert: Option<PathBuf>,
+
+    /// The statuses that pass, such as 200,201 or 2xx [default: any below 400]
+    #[arg(long, help_heading = "Load", value_name = "STATUS", value_delimiter = ',')]
+    #[arg(value_parser = statuses)]
+    pub expect_status: Vec<RangeInclusive<u16>>,
+
     /// The method [default: GET, or POST with --body]
-    #[arg(long, help_heading = "Load", value_parser = method)]
+    #[arg(long, short = 'X', help_heading = "Load", value_parser = method)]
     method: Option<Method>,
 
     /// The path and query [default: /, or that of --url]
@@ -67,7 +95,7 @@ pub struct Options {
     #[arg(value_parser = header)]
     pub headers: Vec<(HeaderName, HeaderValue)>,
 
-    /// The body
+    /// The body, or the WebSocket message
     #[arg(long, help_heading = "Load", value_name = "TEXT")]
     pub body: Option<String>,
 
@@ -80,25 +108,40 @@ pub struct Options {
     #[arg(value_parser = value_parser!(u8).range(1..))]
     pub replicas: u8,
 
-    /// How late the load balancer learns that a replica was removed
-    #[arg(long, help_heading = "Platform", default_value = "2s", value_parser = duration)]
-    pub lag: Duration,
+    /// How late the load balancer learns that a replica was removed [default: 2s, or 0 with
+    /// --health-interval]
+    #[arg(long, help_heading = "Platform", value_parser = wait)]
+    lag: Option<Duration>,
+
+    /// Check readiness this often, and let the load balancer learn of a removal only from two
+    /// failed checks
+    #[arg(long, help_heading = "Platform", value_name = "DURATION", value_parser = positive_wait)]
+    pub health_interval: Option<Duration>,
+
+    /// The signal that stops a replica
+    #[arg(long, help_heading = "Platform", value_name = "SIGNAL", default_value = "SIGTERM")]
+    #[arg(value_parser = signal)]
+    pub stop_signal: NamedSignal,
+
+    /// The signal of the reload scenario
+    #[arg(long, help_heading = "Platform", value_name = "SIGNAL", default_value = "SIGHUP")]
+    #[arg(value_parser = signal)]
+    pub reload_signal: NamedSignal,
 
     /// The time from a replica's removal to SIGKILL
     #[arg(long, help_heading = "Platform", default_value = "30s", value_parser = duration)]
     pub grace: Duration,
 
-    /// The readiness route. A replica without it is ready once it answers
-    #[arg(long, help_heading = "Platform", value_name = "PATH", default_value = "/readyz")]
-    #[arg(value_parser = path)]
-    pub ready_path: PathAndQuery,
+    /// The readiness route. A replica without it is ready once it answers [default: /readyz]
+    #[arg(long, help_heading = "Platform", value_name = "PATH", value_parser = path)]
+    pub ready_path: Option<PathAndQuery>,
 
     /// How long a replica may take to become ready
     #[arg(long, help_heading = "Platform", value_name = "TIMEOUT", default_value = "30s")]
     #[arg(value_parser = positive_duration)]
     pub ready_timeout: Duration,
 
-    /// A shell command to run before SIGTERM, with the replica's variables
+    /// A shell command to run before the stop signal, with the replica's variables
     #[arg(long, help_heading = "Platform", value_name = "COMMAND")]
     #[arg(value_parser = script)]
     pub pre_stop: Option<String>,
@@ -108,7 +151,7 @@ pub struct Options {
     #[arg(value_parser = script)]
     pub verify: Option<String>,
 
-    /// Load this http:// address, and start no replicas
+    /// Load this address, and start no replicas
     #[arg(long, help_heading = "A real deployment", value_parser = url, requires = "during")]
     #[arg(conflicts_with_all = LOCAL_ONLY)]
     pub url: Option<Uri>,
@@ -124,7 +167,7 @@ pub struct Options {
     pub settings: Vec<(&'static str, String)>,
 }
 
-const LOCAL_ONLY: [&str; 8] = [
+const LOCAL_ONLY: [&str; 11] = [
     "command",
     "scenarios",
     "tune",
@@ -133,36 +176,16 @@ const LOCAL_ONLY: [&str; 8] = [
     "ready_path",
     "ready_timeout",
     "pre_stop",
+    "health_interval",
+    "stop_signal",
+    "reload_signal",
 ];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Scenario {
-    /// Replace each replica, once its successor is ready
-    Rolling,
-    /// Remove all replicas but one, at once
-    ScaleDown,
-    /// Remove half of the replicas, and only then start their successors
-    NodeDrain,
-    /// SIGKILL one replica. Reports the loss; only --verify can fail it
-    Evict,
-}
-
-impl Scenario {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Rolling => "rolling",
-            Self::ScaleDown => "scale-down",
-            Self::NodeDrain => "node-drain",
-            Self::Evict => "evict",
-        }
-    }
-}
 
 impl Options {
     pub fn scenarios(&self) -> &[Scenario] {
         match self.scenarios.as_slice() {
             [] if self.tune => &[Scenario::Rolling],
-            [] => Scenario::value_variants(),
+            [] => &Scenario::DEFAULTS,
             chosen => chosen,
         }
     }
@@ -170,8 +193,8 @@ impl Options {
     pub fn method(&self) -> Method {
         match (&self.method, &self.body) {
             (Some(method), _) => method.clone(),
-            (None, Some(_)) => Method::POST,
-            (None, None) => Method::GET,
+            (None, Some(_)) if self.protocol() != Protocol::Websocket => Method::POST,
+            (None, _) => Method::GET,
         }
     }
 
@@ -180,65 +203,66 @@ impl Options {
         let path = self.path.as_ref().or(of_url);
         path.map_or("/".into(), ToString::to_string)
     }
-}
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-    CustomDurationParser::builder()
-        .time_units(&SYSTEMD_TIME_UNITS)
-        .allow_time_unit_delimiter()
-        .parse_multiple(None)
-        .build()
-        .parse(&text.trim().to_lowercase())
-        .ok()
-        .and_then(|parsed| Duration::try_from(parsed).ok())
-        .filter(|parsed| *parsed <= DAY)
-        .ok_or("write a duration of at most a day, such as 2s or 500ms")
-}
-
-fn positive_duration(text: &str) -> Result<Duration, &'static str> {
-    match duration(text)? {
-        Duration::ZERO => Err("write a duration above zero, such as 10s"),
-        positive => Ok(positive),
+    pub fn ready_path(&self) -> &str {
+        self.ready_path.as_ref().map_or("/readyz", PathAndQuery::as_str)
     }
-}
 
-/// An unset variable in `--verify "$CHECK"` must not pass for a check that succeeded.
-fn script(text: &str) -> Result<String, &'static str> {
-    (!text.trim().is_empty()).then(|| text.into()).ok_or("write a shell command")
-}
-
-fn method(text: &str) -> Result<Method, &'static str> {
-    let name = text.trim().to_uppercase();
-    name.parse().or(Err("write a method, such as POST"))
-}
-
-fn path(text: &str) -> Result<PathAndQuery, &'static str> {
-    let path = text.parse().ok().filter(|_| text.starts_with('/'));
-    path.ok_or("write a percent-encoded path that starts with /, such as /search?q=a%20b")
-}
-
-fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let (name, value) = text
-        .split_once(':')
-        .and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()))
-        .ok_or("write one header, such as 'Content-Type: application/json'")?;
-    if [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name) {
-        return Err("the drill frames its own requests; leave this header out");
+    pub fn protocol(&self) -> Protocol {
+        self.protocol.unwrap_or(match self.scheme() {
+            Some("ws" | "wss") => Protocol::Websocket,
+            _ => Protocol::Http1,
+        })
     }
-    Ok((name, value))
-}
 
-fn url(text: &str) -> Result<Uri, &'static str> {
-    let url: Uri = text.trim().parse().unwrap_or_default();
-    let (Some("http"), Some(authority)) = (url.scheme_str(), url.authority()) else {
-        return Err("write a plain HTTP address, such as http://10.96.0.12:8080/");
-    };
-    if authority.as_str().contains('@') {
-        return Err("pass credentials with --header 'Authorization: …'");
+    pub fn uses_tls(&self) -> bool {
+        self.cacert.is_some() || matches!(self.scheme(), Some("https" | "wss"))
     }
-    if authority.port().is_none() && authority.as_str() != authority.host() {
-        return Err("write a port from 1 to 65535");
+
+    pub fn lag(&self) -> Duration {
+        self.lag.unwrap_or(match self.health_interval {
+            Some(_) => Duration::ZERO,
+            None => DEFAULT_LAG,
+        })
     }
-    Ok(url)
+
+    /// The longest that the load balancer sends to a replica which fails readiness when removed.
+    pub fn routing_delay(&self) -> Duration {
+        self.health_interval.unwrap_or_default() * FAILED_CHECKS + self.lag()
+    }
+
+    /// Whether a response with this status is a success.
+    pub fn accepts(&self, status: u16) -> bool {
+        match self.expect_status.as_slice() {
+            [] => status < 400,
+            expected => expected.iter().any(|range| range.contains(&status)),
+        }
+    }
+
+    /// Refuses combinations in which an option would have no effect.
+    pub fn check(&self) -> Result<(), String> {
+        let cannot_be_tuned =
+            |scenario: &&Scenario| **scenario == Scenario::Evict || scenario.is_on_one_host();
+        if let Some(scenario) = self.scenarios().iter().find(cannot_be_tuned).filter(|_| self.tune)
+        {
+            let name = scenario.name();
+            return Err(format!(
+                "no delay helps in {name}; leave {name} out of --scenario to --tune"
+            ));
+        }
+        if self.cacert.is_some() && matches!(self.scheme(), Some("http" | "ws")) {
+            return Err("--cacert needs TLS; write https:// or wss:// in --url".into());
+        }
+        if self.protocol().is_stream() && !self.expect_status.is_empty() {
+            return Err("a stream has only one good status; leave --expect-status out".into());
+        }
+        if self.protocol() == Protocol::Websocket && self.method() != Method::GET {
+            return Err("a WebSocket is opened with GET; leave --method out".into());
+        }
+        Ok(())
+    }
+
+    fn scheme(&self) -> Option<&str> {
+        self.url.as_ref()?.scheme_str()
+    }
 }

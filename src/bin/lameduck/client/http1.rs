@@ -1,148 +1,114 @@
-//! An HTTP/1.1 client that never retries, and that tells exactly how a request failed.
+//! An HTTP/1.1 client that never retries.
+//!
+//! General clients hide what the drill has to see: whether a request was read before its
+//! connection closed, and whether a response was whole.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use http::header::HOST;
-use http::{HeaderName, HeaderValue, Method};
+use http::Method;
 
+use super::target::Target;
+use super::transport::Transport;
 use crate::record::{Fault, Persistence};
 
 const MAX_HEAD: u64 = 64 * 1024;
 const MAX_FIELDS: usize = 256;
 
-/// A request, encoded once and sent many times.
+/// What the drill needs of a response's head.
 #[derive(Debug)]
-pub struct Request {
-    method: Method,
-    persistence: Persistence,
-    bytes: Vec<u8>,
-}
-
-impl Request {
-    pub fn new(
-        method: Method,
-        host: &str,
-        path: &str,
-        headers: &[(HeaderName, HeaderValue)],
-        body: &str,
-        persistence: Persistence,
-    ) -> Self {
-        let mut bytes = format!("{method} {path} HTTP/1.1\r\n").into_bytes();
-        let mut field = |name: &str, value: &[u8]| {
-            bytes.extend([name.as_bytes(), b": ", value, b"\r\n"].concat());
-        };
-        if !headers.iter().any(|(name, _)| name == HOST) {
-            field("Host", host.as_bytes());
-        }
-        for (name, value) in headers {
-            field(name.as_str(), value.as_bytes());
-        }
-        if !body.is_empty() || !method.is_safe() {
-            field("Content-Length", body.len().to_string().as_bytes());
-        }
-        if persistence == Persistence::Close {
-            field("Connection", b"close");
-        }
-        bytes.extend([b"\r\n", body.as_bytes()].concat());
-        Self { method, persistence, bytes }
-    }
-
-    pub fn persistence(&self) -> Persistence {
-        self.persistence
-    }
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Response {
+pub struct Head {
     pub status: u16,
     pub persistence: Persistence,
+    pub is_event_stream: bool,
+    framing: Framing,
 }
 
-/// One connection. Reading from it fails at the deadline, however the bytes trickle.
-#[derive(Debug)]
-pub struct Client {
-    stream: TcpStream,
-    deadline: Instant,
+/// Where a body ends, by RFC 9112 §6.3.
+#[derive(Debug, Clone, Copy)]
+enum Framing {
+    Length(u64),
+    Chunked,
+    UntilClose,
 }
 
-impl Client {
-    pub fn connect(address: SocketAddr, deadline: Instant) -> io::Result<Self> {
-        let stream = TcpStream::connect_timeout(&address, time_left(deadline)?)?;
-        stream.set_nodelay(true)?;
-        Ok(Self { stream, deadline })
+/// Sends a request, and reads the whole of its response.
+pub fn exchange(
+    transport: &mut Transport,
+    target: &Target,
+    persistence: Persistence,
+) -> Result<Head, Fault> {
+    let mut input = BufReader::new(transport);
+    let mut head = send(&mut input, target, persistence)?;
+    read_body(&mut input, &head, &mut io::sink()).map_err(reset_as_truncated)?;
+    if persistence == Persistence::Close {
+        head.persistence = Persistence::Close;
     }
-
-    /// Whether the server has left this idle connection open. Any good client looks before it
-    /// reuses one, so a close that came in time is no failure.
-    pub fn is_open(&self) -> bool {
-        let peeked = self.stream.set_nonblocking(true).and_then(|()| self.stream.peek(&mut [0]));
-        peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-            && self.stream.set_nonblocking(false).is_ok()
-    }
-
-    pub fn send(&mut self, request: &Request, deadline: Instant) -> Result<Response, Fault> {
-        self.deadline = deadline;
-        self.stream.set_write_timeout(Some(time_left(deadline)?))?;
-        self.stream.write_all(&request.bytes)?;
-
-        let mut input = BufReader::new(&mut *self);
-        if input.fill_buf()?.is_empty() {
-            // A request that crossed the server's close is followed by a reset; one that the
-            // server had read is not.
-            return Err(match self.stream.take_error()? {
-                Some(_) => Fault::Reset,
-                None => Fault::Unanswered,
-            });
-        }
-        let mut response =
-            read_response(&mut input, &request.method).map_err(|fault| match fault {
-                Fault::Reset => Fault::Truncated,
-                other => other,
-            })?;
-        if request.persistence == Persistence::Close {
-            response.persistence = Persistence::Close;
-        }
-        Ok(response)
-    }
-
-    /// Lets the server close first. The side that does keeps the port in TIME-WAIT for a minute,
-    /// and the drill would run out of ports at about 500 new connections a second.
-    pub fn await_close(mut self) {
-        self.deadline = Instant::now() + Duration::from_millis(100);
-        io::copy(&mut self, &mut io::sink()).ok();
-    }
+    Ok(head)
 }
 
-impl Read for Client {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let time_left = time_left(self.deadline)?;
-        self.stream.set_read_timeout(Some(time_left))?;
-        self.stream.read(buffer)
+/// Sends a request, and reads the head of its response.
+pub fn send(
+    input: &mut BufReader<&mut Transport>,
+    target: &Target,
+    persistence: Persistence,
+) -> Result<Head, Fault> {
+    input.get_mut().write_all(&encode(target, persistence))?;
+    input.get_mut().flush()?;
+    if input.fill_buf()?.is_empty() {
+        // A request that crossed the server's close is followed by a reset; one that the
+        // server had read is not.
+        return Err(match input.get_ref().socket().take_error()? {
+            Some(_) => Fault::Reset,
+            None => Fault::Unanswered,
+        });
+    }
+    read_head(input, &target.method).map_err(reset_as_truncated)
+}
+
+/// Whether the server has left this idle connection open. Any good client looks before it reuses
+/// one, so a close that came in time is no failure.
+pub fn is_open(transport: &mut Transport) -> bool {
+    let read = transport.set_nonblocking().and_then(|()| transport.read(&mut [0]));
+    read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+}
+
+/// Lets the server close first. The side that does keeps the port in TIME-WAIT for a minute, and
+/// the drill would run out of ports at about 500 new connections a second.
+pub fn await_close(mut transport: Transport) {
+    if transport.set_deadline(Instant::now() + Duration::from_millis(100)).is_ok() {
+        io::copy(&mut transport, &mut io::sink()).ok();
     }
 }
 
-fn time_left(deadline: Instant) -> io::Result<Duration> {
-    match deadline.saturating_duration_since(Instant::now()) {
-        Duration::ZERO => Err(ErrorKind::TimedOut.into()),
-        left => Ok(left),
+fn reset_as_truncated(fault: Fault) -> Fault {
+    match fault {
+        Fault::Reset => Fault::Truncated,
+        other => other,
     }
 }
 
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Self {
-        match error.kind() {
-            ErrorKind::ConnectionRefused => Self::Refused,
-            ErrorKind::TimedOut | ErrorKind::WouldBlock => Self::Timeout,
-            ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => Self::Unreachable,
-            _ => Self::Reset,
-        }
+fn encode(target: &Target, persistence: Persistence) -> Vec<u8> {
+    let mut bytes = format!("{} {} HTTP/1.1\r\n", target.method, target.path).into_bytes();
+    let mut field = |name: &str, value: &[u8]| {
+        bytes.extend([name.as_bytes(), b": ", value, b"\r\n"].concat());
+    };
+    field("Host", target.host.as_bytes());
+    for (name, value) in &target.headers {
+        field(name.as_str(), value.as_bytes());
     }
+    if let Some(length) = target.content_length() {
+        field("Content-Length", length.to_string().as_bytes());
+    }
+    if persistence == Persistence::Close {
+        field("Connection", b"close");
+    }
+    bytes.extend([b"\r\n", &target.body[..]].concat());
+    bytes
 }
 
-/// Reads a whole response and drops its body, which RFC 9112 §6.3 delimits.
-fn read_response(input: &mut impl BufRead, method: &Method) -> Result<Response, Fault> {
+/// Reads the head of the final response, past any interim ones.
+fn read_head(input: &mut impl BufRead, method: &Method) -> Result<Head, Fault> {
     loop {
         let bytes = read_section(input)?;
         let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
@@ -154,22 +120,36 @@ fn read_response(input: &mut impl BufRead, method: &Method) -> Result<Response, 
         }
 
         let has = |name, token| tokens(&head, name).any(|found| found == token);
-        let persists = head.version == Some(1) || has("connection", "keep-alive");
-        let mut persistence = match persists && !has("connection", "close") {
-            true => Persistence::KeepAlive,
-            false => Persistence::Close,
-        };
-        if method == Method::HEAD || matches!(status, 204 | 304) {
+        let framing = if method == Method::HEAD || matches!(status, 204 | 304) {
             // These have no body, whatever their fields say.
+            Framing::Length(0)
         } else if has("transfer-encoding", "chunked") {
-            skip_chunks(input)?;
+            Framing::Chunked
         } else if let Some(length) = tokens(&head, "content-length").next() {
-            skip(input, length.parse().or(Err(Fault::Malformed))?)?;
+            Framing::Length(length.parse().or(Err(Fault::Malformed))?)
         } else {
-            io::copy(input, &mut io::sink())?;
-            persistence = Persistence::Close;
-        }
-        return Ok(Response { status, persistence });
+            Framing::UntilClose
+        };
+        let persists = (head.version == Some(1) || has("connection", "keep-alive"))
+            && !has("connection", "close")
+            && !matches!(framing, Framing::UntilClose);
+        let persistence = if persists { Persistence::KeepAlive } else { Persistence::Close };
+        let is_event_stream =
+            tokens(&head, "content-type").any(|media| media.starts_with("text/event-stream"));
+        return Ok(Head { status, persistence, is_event_stream, framing });
+    }
+}
+
+/// Copies a body to `output` as it arrives, and reads no further than its last byte.
+pub fn read_body(
+    input: &mut impl BufRead,
+    head: &Head,
+    output: &mut impl Write,
+) -> Result<(), Fault> {
+    match head.framing {
+        Framing::Length(length) => copy_exactly(input, length, output),
+        Framing::Chunked => copy_chunks(input, output),
+        Framing::UntilClose => Ok(io::copy(input, output).map(drop)?),
     }
 }
 
@@ -204,19 +184,25 @@ fn read_line(input: &mut impl BufRead, limit: u64) -> Result<Vec<u8>, Fault> {
     }
 }
 
-fn skip_chunks(input: &mut impl BufRead) -> Result<(), Fault> {
+fn copy_chunks(input: &mut impl BufRead, output: &mut impl Write) -> Result<(), Fault> {
     loop {
         match httparse::parse_chunk_size(&read_line(input, MAX_HEAD)?) {
             Ok(httparse::Status::Complete((_, 0))) => return read_section(input).map(drop),
-            Ok(httparse::Status::Complete((_, size))) => skip(input, size.saturating_add(2))?,
+            Ok(httparse::Status::Complete((_, size))) => copy_exactly(input, size, output)?,
             _ => return Err(Fault::Malformed),
         }
+        // Each chunk is followed by CRLF.
+        copy_exactly(input, 2, &mut io::sink())?;
     }
 }
 
-fn skip(input: &mut impl BufRead, length: u64) -> Result<(), Fault> {
-    let skipped = io::copy(&mut input.take(length), &mut io::sink())?;
-    (skipped == length).then_some(()).ok_or(Fault::Truncated)
+fn copy_exactly(
+    input: &mut impl BufRead,
+    length: u64,
+    output: &mut impl Write,
+) -> Result<(), Fault> {
+    let copied = io::copy(&mut input.take(length), output)?;
+    (copied == length).then_some(()).ok_or(Fault::Truncated)
 }
 
 #[cfg(test)]
@@ -230,6 +216,11 @@ mod tests {
         "HTTP/1.1 304 Not Modified\r\nContent-Length: 9\r\n\r\n",
         "HTTP/1.0 200 OK\r\nConnection: Keep-Alive\r\nContent-Length: 0\r\n\r\n",
     ];
+
+    fn read_response(input: &mut impl BufRead, method: &Method) -> Result<Head, Fault> {
+        let head = read_head(input, method)?;
+        read_body(input, &head, &mut io::sink()).map(|()| head)
+    }
 
     fn read(text: &str) -> Result<Persistence, Fault> {
         read_response(&mut text.as_bytes(), &Method::GET).map(|response| response.persistence)

@@ -28,7 +28,10 @@ struct Route {
 
 impl LoadBalancer {
     pub fn add(&self, replica: usize, address: SocketAddr) {
-        self.table().routes.push(Route { replica, address, until: None });
+        let routes = &mut self.table().routes;
+        // A replica that is restarted on one host takes the place of the last.
+        routes.retain(|route| route.address != address);
+        routes.push(Route { replica, address, until: None });
     }
 
     pub fn remove_at(&self, replica: usize, until: Instant) {
@@ -61,7 +64,7 @@ mod tests {
     #[test]
     fn each_replica_gets_both_kinds_of_connection() {
         let balancer = LoadBalancer::default();
-        (0..2).for_each(|replica| balancer.add(replica, ([127, 0, 0, 1], 1).into()));
+        (0..2).for_each(|replica| balancer.add(replica, ([127, 0, 0, 1], replica as u16).into()));
         let pick = |kind| balancer.pick(kind, Instant::now()).unwrap().0;
         let picks = [(); 2].map(|()| [Persistence::KeepAlive, Persistence::Close].map(pick));
         assert_eq!(picks, [[1, 1], [0, 0]]);

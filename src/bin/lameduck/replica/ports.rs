@@ -2,7 +2,7 @@
 //! balancer has stopped sending to them.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::process;
+use std::{io, process};
 
 use socket2::{Domain, Socket, Type};
 
@@ -16,6 +16,8 @@ const BLOCKS: u32 = 3_000;
 pub struct Ports {
     pub address: SocketAddr,
     pub admin_address: SocketAddr,
+    /// The listener on `address`, if the drill holds it for the replicas as systemd would.
+    pub listener: Option<Socket>,
     /// The block's first port, held to keep other replicas and other drills off the rest.
     _claim: Socket,
 }
@@ -30,8 +32,18 @@ impl Ports {
     fn try_claim(first: u16) -> Option<Self> {
         let [claim, address, admin_address] =
             [first, first + 1, first + 2].map(|port| (Ipv4Addr::LOCALHOST, port).into());
-        let ports = Self { _claim: bind(claim)?, address, admin_address };
+        let ports = Self { _claim: bind(claim)?, address, admin_address, listener: None };
         bind(address).and(bind(admin_address)).and(Some(ports))
+    }
+
+    pub fn listen(&mut self) -> io::Result<()> {
+        let listener = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        listener.set_reuse_address(true)?;
+        listener.bind(&self.address.into())?;
+        // As in systemd, the backlog is the largest that the kernel allows.
+        listener.listen(i32::MAX)?;
+        self.listener = Some(listener);
+        Ok(())
     }
 
     pub fn variables(&self) -> [(&'static str, String); 3] {

@@ -1,10 +1,12 @@
-//! One run as SVG: a lane for each replica, with its request rate and all that happened to it.
+//! One run as SVG: a lane for each replica, with its request rate and all that happened to it,
+//! and a lane for the latency.
 
 use std::fmt::{self, Formatter};
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
-use crate::record::{Event, Run, Sample, Timeline};
+use crate::cli::Options;
+use crate::record::{Event, Run, Sample, Timeline, format_duration};
 
 // Measures in SVG units. A lane has a row of labels, the plot, and a row for failures.
 const WIDTH: f64 = 900.0;
@@ -14,6 +16,9 @@ const LANE: f64 = 58.0;
 const PLOT_TOP: f64 = 17.0;
 const PLOT_BOTTOM: f64 = 50.0;
 const AXIS: f64 = 18.0;
+
+/// The latency lane has this many bars.
+const LATENCY_BARS: usize = 192;
 
 /// Marks that are nearer than this share a label.
 const LABEL_WIDTH: f64 = 30.0;
@@ -90,9 +95,33 @@ impl<'a> Chart<'a> {
         writeln!(f, r#"V{PLOT_BOTTOM}"/>"#)
     }
 
+    /// Draws the longest time that a request sent in each part of the span took to succeed.
+    fn latency(&self, f: &mut Formatter, top: f64) -> fmt::Result {
+        let width = (RIGHT - LEFT) / LATENCY_BARS as f64;
+        let mut bars = [Duration::ZERO; LATENCY_BARS];
+        for sample in &self.run.samples {
+            let bar =
+                &mut bars[(((self.x(sample.sent) - LEFT) / width) as usize).min(LATENCY_BARS - 1)];
+            *bar = sample.latency().unwrap_or_default().max(*bar);
+        }
+        let slowest = self.run.slowest().unwrap_or_default().max(Duration::from_millis(1));
+
+        writeln!(f, r#"<g transform="translate(0 {top})">"#)?;
+        label(f, "name", 0.0, PLOT_BOTTOM - 10.0, "latency")?;
+        label(f, "scale", RIGHT + 6.0, PLOT_TOP + 4.0, &format_duration(slowest))?;
+        label(f, "scale", RIGHT + 6.0, PLOT_BOTTOM + 3.0, "0")?;
+        write!(f, r#"<path class="latency" d="M{LEFT} {PLOT_BOTTOM}"#)?;
+        for bar in bars {
+            let y = PLOT_BOTTOM - (PLOT_BOTTOM - PLOT_TOP) * bar.div_duration_f64(slowest);
+            write!(f, "V{y:.1}h{width}")?;
+        }
+        writeln!(f, r#"V{PLOT_BOTTOM}"/></g>"#)
+    }
+
     fn events(&self, f: &mut Formatter, timeline: &Timeline) -> fmt::Result {
         let events = timeline.events.iter().filter(|(at, _)| *at > self.run.began);
-        let marks = events.filter_map(|(at, event)| Some((self.x(*at), caption(*event)?)));
+        let marks = events
+            .filter_map(|(at, event)| Some((self.x(*at), caption(*event, &self.run.options)?)));
         let marks: Vec<_> = marks.collect();
         for (x, _) in &marks {
             writeln!(f, r#"<path class="event" d="M{x:.1} 4V{PLOT_BOTTOM}"/>"#)?;
@@ -141,22 +170,25 @@ impl<'a> Chart<'a> {
 impl fmt::Display for Chart<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let height = self.run.timelines.len() as f64 * LANE;
-        writeln!(f, r#"<svg viewBox="0 0 {WIDTH} {}">"#, height + AXIS)?;
-        self.axis(f, height)?;
+        writeln!(f, r#"<svg viewBox="0 0 {WIDTH} {}">"#, height + LANE + AXIS)?;
+        self.axis(f, height + LANE)?;
         for (lane, timeline) in self.run.timelines.iter().enumerate() {
             self.lane(f, lane, timeline)?;
         }
         let unrouted = (self.run.samples.iter()).filter(|sample| sample.replica.is_none());
         self.failures(f, unrouted, height)?;
+        self.latency(f, height)?;
         write!(f, "</svg>")
     }
 }
 
-fn caption(event: Event) -> Option<String> {
+fn caption(event: Event, options: &Options) -> Option<String> {
     Some(match event {
         Event::Ready => "ready".into(),
         Event::PreStop => "PreStop".into(),
-        Event::Sigterm => "SIGTERM".into(),
+        Event::StopSignal => options.stop_signal.name.into(),
+        Event::ReloadSignal => options.reload_signal.name.into(),
+        Event::Reloaded => "reloaded".into(),
         Event::GraceExpired | Event::Evicted => "SIGKILL".into(),
         Event::Exited(status) => match status.code() {
             Some(code) => format!("exit {code}"),

@@ -1,54 +1,80 @@
 //! The replicas, the load balancer and the load of one scenario, and the loop that polls them.
 
 use std::process::ExitStatus;
+use std::rc::Rc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::console::Console;
-use crate::cli::Options;
+use crate::cli::{Options, Scenario};
+use crate::client::Target;
 use crate::error::Result;
-use crate::load::{Load, LoadBalancer};
-use crate::record::{Run, Sample};
-use crate::replica::{Process, Replica};
+use crate::load::{Load, LoadBalancer, Traffic};
+use crate::record::{Fault, Run, Sample, Timeline};
+use crate::replica::{Ports, Process, Replica, Routing};
 
 const TICK: Duration = Duration::from_millis(4);
+
+/// The load before and between changes, which shows what fails with no shutdown under way.
+pub const STEADY_LOAD: Duration = Duration::from_secs(1);
 
 /// Dropping a deployment, as any error does, ends its load and kills its replicas.
 #[derive(Debug)]
 pub struct Deployment<'a> {
     pub replicas: Vec<Replica<'a>>,
     pub balancer: LoadBalancer,
-    name: &'static str,
+    pub target: Target,
+    /// None for a real deployment.
+    scenario: Option<Scenario>,
     options: &'a Options,
     console: &'a Console,
+    /// On one host, the ports that each replica uses in its turn.
+    host_ports: Option<Rc<Ports>>,
     /// Commands that have ended. Their background processes live as long as the deployment.
     commands: Vec<Process>,
     load: Option<Load>,
-    samples: Vec<Sample>,
-    failures: usize,
+    traffic: Traffic,
 }
 
 impl<'a> Deployment<'a> {
-    pub fn new(name: &'static str, options: &'a Options, console: &'a Console) -> Self {
-        Self {
+    pub fn new(
+        scenario: Option<Scenario>,
+        options: &'a Options,
+        console: &'a Console,
+    ) -> Result<Self> {
+        let is_on_one_host = scenario.is_some_and(Scenario::is_on_one_host);
+        let mut host_ports = is_on_one_host.then(Ports::claim).transpose()?;
+        if let (Some(Scenario::SocketRestart), Some(ports)) = (scenario, &mut host_ports) {
+            ports
+                .listen()
+                .map_err(|error| format!("cannot listen on {}: {error}", ports.address))?;
+        }
+        Ok(Self {
             replicas: Vec::new(),
             balancer: LoadBalancer::default(),
-            name,
+            target: Target::new(options)?,
+            scenario,
             options,
             console,
+            host_ports: host_ports.map(Rc::new),
             commands: Vec::new(),
             load: None,
-            samples: Vec::new(),
-            failures: 0,
-        }
+            traffic: Traffic::default(),
+        })
     }
 
     /// Starts `count` more replicas, and waits until they are ready.
     pub fn start_replicas(&mut self, count: usize) -> Result<()> {
         for _ in 0..count {
-            let (id, balancer) = (self.replicas.len(), self.balancer.clone());
-            let replica = Replica::start(id, self.options, balancer)?;
-            self.replicas.push(replica);
+            let id = self.replicas.len();
+            let (noun, ports) = match &self.host_ports {
+                Some(ports) => ("process", ports.clone()),
+                None => ("replica", Rc::new(Ports::claim()?)),
+            };
+            let (balancer, is_on_one_host) = (self.balancer.clone(), self.host_ports.is_some());
+            let routing = Routing::new(balancer, id, ports.address, self.options, is_on_one_host);
+            let name = format!("{noun} {}", id + 1);
+            self.replicas.push(Replica::start(name, self.options, &self.target, ports, routing)?);
         }
         while self.replicas.iter().any(Replica::is_starting) {
             self.tick()?;
@@ -60,24 +86,38 @@ impl<'a> Deployment<'a> {
     /// replicas that remain are still there to recover work, and kills them.
     pub fn run_under_load(mut self, script: impl FnOnce(&mut Self) -> Result<()>) -> Result<Run> {
         let began = Instant::now();
-        self.load = Some(Load::start(self.options, self.balancer.clone()));
-        script(&mut self)?;
+        self.load = Some(Load::start(self.options, self.target.clone(), self.balancer.clone()));
+        self.wait(STEADY_LOAD)?;
+        // Only `--verify` can fail an eviction, so that scenario always runs to its end.
+        let stopped_early =
+            self.scenario != Some(Scenario::Evict) && all_were_rejected(&self.traffic.samples);
+        if !stopped_early {
+            script(&mut self)?;
+        }
         let ended = Instant::now();
-        let due = self.load.as_ref().map_or(0, Load::stop);
+        self.load.iter().for_each(Load::stop);
         while self.load.is_some() {
             self.tick()?;
         }
-        let verify = self.options.verify.as_deref();
+        let verify = self.options.verify.as_deref().filter(|_| !stopped_early);
         let verified = verify.map(|script| self.verify(script)).transpose()?;
         self.console.bar.inc(1);
+
+        let timelines: Vec<_> = self.replicas.into_iter().map(Replica::into_timeline).collect();
+        if self.host_ports.is_some() {
+            credit_successor(&mut self.traffic.samples, &timelines);
+        }
         Ok(Run {
-            name: self.name,
+            scenario: self.scenario,
+            options: self.options.clone(),
             began,
             ended,
-            unsent: due.saturating_sub(self.samples.len() as u64),
-            samples: self.samples,
-            timelines: (self.replicas.into_iter().map(Replica::into_timeline)).collect(),
+            unsent: self.traffic.unsent(),
+            samples: self.traffic.samples,
+            closures: self.traffic.closures,
+            timelines,
             verified,
+            stopped_early,
         })
     }
 
@@ -108,7 +148,7 @@ impl<'a> Deployment<'a> {
     }
 
     fn verify(&mut self, script: &str) -> Result<bool> {
-        let accepted = self.samples.len() - self.failures;
+        let accepted = self.traffic.samples.len() - self.traffic.failures;
         let mut variables = vec![("DRILL_ACCEPTED", accepted.to_string())];
         let survivor = self.replicas.iter().find(|replica| replica.is_serving());
         variables.extend(survivor.into_iter().flat_map(Replica::variables));
@@ -123,15 +163,42 @@ impl<'a> Deployment<'a> {
         for replica in &mut self.replicas {
             replica.advance(Instant::now())?;
         }
-        let known = self.samples.len();
-        self.load.take_if(|load| !load.collect(&mut self.samples));
-        let fresh = self.samples[known..].iter();
-        self.failures += fresh.filter(|sample| sample.outcome.is_err()).count();
+        self.load.take_if(|load| !load.collect(&mut self.traffic));
 
-        let (name, sent, failures) = (self.name, self.samples.len(), self.failures);
+        let name = self.scenario.map_or("live", Scenario::name);
+        let (sent, failures) = (self.traffic.samples.len(), self.traffic.failures);
         let progress = format!("{name}: {sent} sent, {failures} failed");
         self.console.bar.set_message(progress);
         self.console.bar.tick();
         Ok(())
+    }
+}
+
+/// Whether every request got the same answer, and one that says that the request itself is wrong.
+fn all_were_rejected(samples: &[Sample]) -> bool {
+    let Some(Err(fault)) = samples.first().map(|sample| sample.outcome) else {
+        return false;
+    };
+    let is_rejection = match fault {
+        // These two depend on the load, and may pass.
+        Fault::Status(408 | 429) => false,
+        Fault::Status(status) => status < 500 || status == 501,
+        other => other == Fault::NotAStream,
+    };
+    is_rejection && samples.iter().all(|sample| sample.outcome == Err(fault))
+}
+
+/// On one host, a client cannot tell which process it reached. A good answer came from the second
+/// if it was asked for after the first had exited, or arrived well after that.
+fn credit_successor(samples: &mut [Sample], timelines: &[Timeline]) {
+    const DELIVERY_TIME: Duration = Duration::from_millis(100);
+    if let [first, _] = timelines
+        && let Some((exited, _)) = first.exit()
+    {
+        for sample in samples.iter_mut().filter(|sample| sample.outcome.is_ok()) {
+            if sample.sent > exited || sample.ended > exited + DELIVERY_TIME {
+                sample.replica = Some(1);
+            }
+        }
     }
 }

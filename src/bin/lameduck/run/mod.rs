@@ -2,7 +2,9 @@
 
 mod console;
 mod deployment;
+mod live;
 mod scenario;
 
 pub use console::Console;
-pub use scenario::{live, run_all};
+pub use live::live;
+pub use scenario::run_all;

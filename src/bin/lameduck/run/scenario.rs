@@ -1,28 +1,19 @@
 //! What a platform does to a server's replicas, step by step.
 
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
-use std::time::{Duration, Instant};
-
-use http::Uri;
-
 use super::console::Console;
-use super::deployment::Deployment;
+use super::deployment::{Deployment, STEADY_LOAD};
 use crate::cli::{Options, Scenario};
 use crate::error::Result;
-use crate::record::{Event, Run, Timeline};
+use crate::record::Run;
 use crate::replica::Replica;
-
-/// Steady load before and between changes, which shows what fails with no shutdown under way.
-const STEADY_LOAD: Duration = Duration::from_secs(1);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn run_all(options: &Options, console: &Console) -> Result<Vec<Run>> {
     let scenarios = options.scenarios();
     console.bar.set_length(scenarios.len() as u64);
     console.bar.set_position(0);
-    let mut runs = Vec::new();
+    let mut runs = Vec::<Run>::new();
     for scenario in scenarios {
-        if runs.iter().all(Run::reached_its_rate) {
+        if runs.iter().all(|run| run.reached_its_rate() && !run.stopped_early) {
             runs.push(run(*scenario, options, console)?);
         }
     }
@@ -32,12 +23,12 @@ pub fn run_all(options: &Options, console: &Console) -> Result<Vec<Run>> {
 fn run(scenario: Scenario, options: &Options, console: &Console) -> Result<Run> {
     let count = usize::from(match scenario {
         Scenario::ScaleDown => options.replicas.max(2),
+        _ if scenario.is_on_one_host() => 1,
         _ => options.replicas,
     });
-    let mut deployment = Deployment::new(scenario.name(), options, console);
+    let mut deployment = Deployment::new(Some(scenario), options, console)?;
     deployment.start_replicas(count)?;
     deployment.run_under_load(|deployment| {
-        deployment.wait(STEADY_LOAD)?;
         match scenario {
             // As a Deployment does, this moves on while the old replica is still terminating.
             Scenario::Rolling => {
@@ -57,6 +48,17 @@ fn run(scenario: Scenario, options: &Options, console: &Console) -> Result<Run> 
                 deployment.replicas[0].evict();
                 deployment.start_replicas(1)?;
             }
+            Scenario::Restart | Scenario::SocketRestart => {
+                deployment.replicas[0].remove()?;
+                deployment.wait_for_removals()?;
+                deployment.start_replicas(1)?;
+                deployment.wait(STEADY_LOAD)?;
+            }
+            Scenario::Reload => {
+                deployment.replicas[0].reload()?;
+                deployment.wait_for_removals()?;
+                deployment.wait(STEADY_LOAD)?;
+            }
         }
         deployment.wait_for_removals()?;
         deployment.wait(STEADY_LOAD / 2)
@@ -65,36 +67,4 @@ fn run(scenario: Scenario, options: &Options, console: &Console) -> Result<Run> 
 
 fn remove(replicas: &mut [Replica]) -> Result<()> {
     replicas.iter_mut().try_for_each(Replica::remove)
-}
-
-/// Loads a real deployment, whose replicas the drill cannot see, while `during` changes it.
-pub fn live(url: &Uri, during: &str, options: &Options, console: &Console) -> Result<Run> {
-    let deployment = Deployment::new("live", options, console);
-    let address = resolve(url)?;
-    deployment.balancer.add(0, address);
-    let mut timeline = Timeline::new("service".into());
-    let mut run = deployment.run_under_load(|deployment| {
-        deployment.wait(STEADY_LOAD)?;
-        timeline.events.push((Instant::now(), Event::CommandBegan));
-        let status = deployment.run(during, &[])?;
-        if !status.success() {
-            return Err(format!("--during failed ({status}), so nothing was proved").into());
-        }
-        timeline.events.push((Instant::now(), Event::CommandEnded));
-        deployment.wait(options.lag)
-    })?;
-    run.timelines.push(timeline);
-    Ok(run)
-}
-
-/// The first of the host's addresses that accepts: `localhost` has two, and many servers take one.
-fn resolve(url: &Uri) -> Result<SocketAddr> {
-    let host = url.host().unwrap_or_default();
-    let host = format!("{host}:{}", url.port_u16().unwrap_or(80));
-    let accepts =
-        |address: &SocketAddr| TcpStream::connect_timeout(address, CONNECT_TIMEOUT).is_ok();
-    host.to_socket_addrs()
-        .map_err(|error| format!("cannot look up {host}: {error}"))?
-        .find(accepts)
-        .ok_or_else(|| format!("nothing accepts connections at {host}; check --url").into())
 }
