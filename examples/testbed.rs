@@ -23,7 +23,10 @@ fn main() -> io::Result<Report> {
     let life = Lifecycle::new(&config);
     life.drain_on_signals()?;
     let server = Server::bind(&config, &life)?;
-    server.serve(routes())?;
+    let app = routes();
+    #[cfg(feature = "web")]
+    let app = app.nest("/", web_routes()?);
+    server.serve(app)?;
     Ok(life.wait())
 }
 
@@ -33,6 +36,8 @@ fn routes() -> Router {
         .post("/", echo)
         .post("/echo", echo)
         .get("/sleep", sleep)
+        .get("/limited", sleep)
+        .with(|route| route.concurrency_limit(4))
         .get("/spin", spin)
         .get("/compute", compute)
         .get("/bytes", bytes)
@@ -43,6 +48,29 @@ fn routes() -> Router {
         .get("/header", header)
         .get("/panic", |_| panic!("as asked"))
         .state(Subscribers::default())
+}
+
+#[cfg(feature = "web")]
+fn web_routes() -> io::Result<Router> {
+    use lameduck::web::{Folder, compress};
+
+    #[derive(serde::Deserialize)]
+    struct Form {
+        name: String,
+    }
+
+    let mut compressed = Router::new().wrap(compress).get("/rows", |req| {
+        let count: u64 = req.query("n")?;
+        let rows = Response::writer(move |out| {
+            Ok((1..=count).try_for_each(|row| writeln!(out, "row {row}"))?)
+        });
+        rows.with_header("content-type", "text/plain; charset=utf-8")
+    });
+    if let Some(root) = std::env::var_os("TESTBED_STATIC").filter(|root| !root.is_empty()) {
+        compressed = compressed.nest("/static", Folder::new(root)?.into_router());
+    }
+    let form = |req: &mut Request| Ok(Response::text(req.form_as::<Form>()?.name));
+    Ok(Router::new().post("/form", form).nest("/", compressed))
 }
 
 fn echo(req: &mut Request) -> Result<Response> {

@@ -25,7 +25,8 @@
 //! | `json` | `Request::json` and `Response::json` |
 //! | `fleet` | Registries, GoAway and the consumer's balancer, in `fleet` |
 //! | `metrics` | `/metrics` on the admin listener, and an app's own series, in `metrics` |
-//! | `tracing` | A trace of each drain |
+//! | `tracing` | A trace of each drain, and a span for each request, in `trace` |
+//! | `web` | Forms, uploads, cookies, static files, compression and CORS, in `web` |
 //! | `cli` | The program `lameduck drill` |
 
 #[cfg(not(unix))]
@@ -52,6 +53,10 @@ mod run;
 mod server;
 mod sync;
 pub mod testing;
+#[cfg(feature = "tracing")]
+pub mod trace;
+#[cfg(feature = "web")]
+pub mod web;
 
 /// The `Bytes` of the `bytes` crate, for [`Response::shared`].
 #[doc(no_inline)]
@@ -61,7 +66,7 @@ pub use config::{Config, Platform, Probe, ReloadSignal};
 #[doc(no_inline)]
 pub use http;
 pub use lifecycle::{Gate, Hold, Lifecycle, Report, State, Watchdog};
-pub use message::{Ending, Error, EventSender, Request, Response, Result};
+pub use message::{Ending, Error, EventSender, Request, Response, Result, WrappedError};
 pub use router::{Next, Router, access_log};
 pub use run::run;
 pub use server::Server;

@@ -12,6 +12,7 @@ use bytes::Bytes;
 
 use super::error::Result;
 use super::events::Feed;
+use crate::logging;
 use crate::sync::contain;
 
 /// The body of a response. A drain waits for the end of every kind but `Events`.
@@ -138,6 +139,6 @@ impl Drop for Writer {
 
 fn drop_contained<T>(what: &str, value: T) {
     if let Err(panic) = contain(|| drop(value)) {
-        log::error!("dropping {what} {}", panic.escape_debug());
+        logging::error!("dropping {what} {}", panic.escape_debug());
     }
 }

@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use crate::logging;
 use crate::sync::contain;
 
 /// How a response ended. See [`Response::on_end`](crate::Response::on_end).
@@ -37,6 +38,10 @@ impl EndCallbacks {
         self.0.push(Box::new(callback));
     }
 
+    pub(super) fn append(&mut self, other: &mut Self) {
+        self.0.append(&mut other.0);
+    }
+
     /// Calls each in the order in which they were added. A panic is logged.
     pub fn run(mut self, completed: bool, body_bytes: u64) {
         self.call(Ending { complete: completed, body_bytes });
@@ -45,7 +50,7 @@ impl EndCallbacks {
     fn call(&mut self, ending: Ending) {
         for callback in mem::take(&mut self.0) {
             if let Err(panic) = contain(|| callback(ending)) {
-                log::error!("a callback for the end of a response {}", panic.escape_debug());
+                logging::error!("a callback for the end of a response {}", panic.escape_debug());
             }
         }
     }

@@ -10,7 +10,9 @@ use super::response::Response;
 impl Error {
     pub(crate) fn response(&self) -> Response {
         let (status, message) = self.for_client();
-        explain(status, message)
+        let mut response = explain(status, message);
+        response.headers_mut().extend(self.headers().clone());
+        response
     }
 }
 

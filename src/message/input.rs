@@ -8,6 +8,7 @@ use http::header::CONTENT_TYPE;
 use percent_encoding::percent_decode_str;
 
 use super::error::{Error, Result};
+use super::fields::Field;
 use super::request::Request;
 
 impl Request {
@@ -24,8 +25,8 @@ impl Request {
         let Some(value) = parameter.and_then(|parameter| parameter.value(self.path())) else {
             return Err(format!("the route has no parameter {{{name}}}").into());
         };
-        let field = Field { kind: "path parameter", name };
-        field.parse(&percent_decode_str(value).decode_utf8().map_err(|why| field.invalid(why))?)
+        let field = Field::path(name);
+        field.parse(&percent_decode_str(value).decode_utf8().map_err(|_| field.not_utf8())?)
     }
 
     /// The first query parameter of this name, decoded and parsed.
@@ -68,20 +69,36 @@ impl Request {
     /// A 415 if the body is no such form, or a 400 if the field does not parse. An empty value that
     /// does not parse counts as left out, since that is how browsers send a blank input.
     pub fn optional_form<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
+        Field::form(name).find(self.form_bytes()?)
+    }
+
+    /// The body of a URL-encoded form, without what an editor adds when it saves one in a file: a
+    /// byte order mark and a final line break. A line break in a value is always escaped.
+    pub(crate) fn form_bytes(&self) -> Result<&[u8]> {
         const FORM: &str = "application/x-www-form-urlencoded";
         if self.media_type() != FORM {
             return Err(unsupported(FORM));
         }
-        Field::form(name).find(self.bytes()?)
+        let body = self.decoded_bytes()?;
+        if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..] = body {
+            return Err(Error::bad_request("the form is UTF-16; send it as UTF-8".into()));
+        }
+        let mut body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        while let [rest @ .., b'\r' | b'\n'] = body {
+            body = rest;
+        }
+        Ok(body)
     }
 
-    /// The whole body as text.
+    /// The whole body as text. With the feature `web`, a gzipped body is decoded under the body
+    /// limit, here and for forms and JSON.
     ///
     /// # Errors
     ///
-    /// A 400 if it is not UTF-8, and those of [`bytes`](Self::bytes).
+    /// A 400 if it is not UTF-8, a 415 for a `Content-Encoding` that can't be decoded, and those of
+    /// [`bytes`](Self::bytes).
     pub fn text(&self) -> Result<&str> {
-        str::from_utf8(self.bytes()?)
+        str::from_utf8(self.decoded_bytes()?)
             .map_err(|why| Error::bad_request(format!("the body is not UTF-8: {why}")))
     }
 
@@ -107,7 +124,7 @@ impl Request {
     }
 
     /// The content type in lower case, without its parameters.
-    fn media_type(&self) -> String {
+    pub(crate) fn media_type(&self) -> String {
         let content_type = self.header(CONTENT_TYPE).unwrap_or_default();
         content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
     }
@@ -115,39 +132,4 @@ impl Request {
 
 fn unsupported(wanted: &str) -> Error {
     Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("send Content-Type: {wanted}"))
-}
-
-struct Field<'a> {
-    kind: &'static str,
-    name: &'a str,
-}
-
-impl<'a> Field<'a> {
-    fn query(name: &'a str) -> Self {
-        Self { kind: "query parameter", name }
-    }
-
-    fn form(name: &'a str) -> Self {
-        Self { kind: "form field", name }
-    }
-
-    fn find<T: FromStr<Err: Display>>(&self, encoded: &[u8]) -> Result<Option<T>> {
-        match form_urlencoded::parse(encoded).find(|(name, _)| name == self.name) {
-            None => Ok(None),
-            Some((_, value)) if value.is_empty() => Ok(value.parse().ok()),
-            Some((_, value)) => self.parse(&value).map(Some),
-        }
-    }
-
-    fn parse<T: FromStr<Err: Display>>(&self, value: &str) -> Result<T> {
-        value.parse().map_err(|why| self.invalid(why))
-    }
-
-    fn invalid(&self, why: impl Display) -> Error {
-        Error::bad_request(format!("the {} `{}` is not valid: {why}", self.kind, self.name))
-    }
-
-    fn missing(&self) -> Error {
-        Error::bad_request(format!("the {} `{}` is missing", self.kind, self.name))
-    }
 }

@@ -1,24 +1,35 @@
 //! What a handler takes and returns. Nothing here knows about framing or sockets.
 
 mod body;
+mod coding;
+mod convert;
 mod ending;
 mod error;
 mod error_response;
 mod events;
+mod fields;
+mod forwarded;
 mod head;
 mod input;
+mod path;
 mod peer;
 mod rejection;
 mod request;
 mod response;
+mod transform;
 
 pub(crate) use body::{Body, FileBody, Reader, Writer};
+#[cfg(feature = "web")]
+pub(crate) use coding::{content_coding, unsupported_coding};
 pub(crate) use ending::EndCallbacks;
 pub use ending::Ending;
-pub use error::{Error, Result};
+pub use error::{Error, Result, WrappedError};
 pub use events::EventSender;
 pub(crate) use events::Feed;
+#[cfg(feature = "web")]
+pub(crate) use fields::{Field, decode_field, encoded_pairs};
 pub(crate) use head::{Head, MAX_FIELDS};
+pub(crate) use path::normalize_path;
 pub(crate) use peer::{Parameter, Peer, RouteInfo};
 pub(crate) use rejection::Rejection;
 pub use request::Request;

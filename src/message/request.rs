@@ -3,7 +3,7 @@
 use std::any::type_name;
 use std::fmt;
 use std::io::{self, Cursor, Read};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -11,9 +11,13 @@ use bytes::Bytes;
 use http::header::AsHeaderName;
 use http::{Extensions, HeaderMap, Method, Uri, Version};
 
-use super::error::Result;
+use super::coding;
+use super::error::{Error, Result};
+use super::forwarded;
 use super::head::Head;
+use super::path::normalize_uri;
 use super::peer::{Peer, RouteInfo};
+use super::rejection::Rejection;
 
 /// A request. It owns its data, and its body has arrived whole unless its route is an
 /// [upload](crate::Router::upload).
@@ -22,22 +26,30 @@ pub struct Request {
     /// Most handlers read no header, so the map is built on first use.
     headers: OnceLock<Box<HeaderMap>>,
     body: Content,
+    /// The body without its content coding, once that has been asked for.
+    #[cfg(feature = "web")]
+    decoded: OnceLock<Box<[u8]>>,
     extensions: Extensions,
     route_index: Option<usize>,
     peer: Option<Arc<dyn Peer>>,
 }
 
 enum Content {
+    /// The body has arrived whole.
     Gathered(Cursor<Bytes>),
+    /// The body of an upload route, which is read as it arrives.
     Streamed(Box<dyn Read + Send + Sync>),
 }
 
 impl Request {
-    pub(crate) fn new(head: Head, peer: Option<Arc<dyn Peer>>) -> Self {
+    pub(crate) fn new(mut head: Head, peer: Option<Arc<dyn Peer>>) -> Self {
+        normalize_uri(&mut head.uri);
         Self {
             head,
             headers: OnceLock::new(),
             body: Content::Gathered(Cursor::default()),
+            #[cfg(feature = "web")]
+            decoded: OnceLock::new(),
             extensions: Extensions::new(),
             route_index: None,
             peer,
@@ -62,13 +74,15 @@ impl Request {
         &self.head.method
     }
 
-    /// The target. What a URI may not hold, such as UTF-8, has been percent-encoded.
+    /// The target. What a URI may not hold, such as UTF-8, has been percent-encoded, and the
+    /// path is that of [`path`](Self::path).
     #[must_use]
     pub fn uri(&self) -> &Uri {
         &self.head.uri
     }
 
-    /// The path of the target, not decoded.
+    /// The path of the target, not decoded, in the one spelling that routing uses too: `%7E` has
+    /// become `~`, and `%c3` has become `%C3` (RFC 3986 §6.2.2).
     #[must_use]
     pub fn path(&self) -> &str {
         self.head.uri.path()
@@ -86,6 +100,12 @@ impl Request {
         self.headers.get_or_init(|| Box::new(self.head.headers()))
     }
 
+    /// The headers, for middleware to change before the handler sees them.
+    pub fn headers_mut(&mut self) -> &mut HeaderMap {
+        let _built = self.headers();
+        self.headers.get_mut().expect("the map has been built")
+    }
+
     /// The first value of a header, if there is one and it is UTF-8.
     #[must_use]
     pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
@@ -98,16 +118,46 @@ impl Request {
         &mut self.body
     }
 
-    /// The whole body. It can be asked for again, so middleware may look at it too.
+    /// The whole body as it was sent. It can be asked for again, so middleware may look at it.
     ///
     /// # Errors
     ///
-    /// A 500 on an upload route, whose body is only to be had through [`body`](Self::body).
+    /// A 500 on an upload route, whose body can only be read through [`body`](Self::body).
     pub fn bytes(&self) -> Result<&[u8]> {
         match &self.body {
             Content::Gathered(body) => Ok(body.get_ref()),
             Content::Streamed(_) => Err("an upload is not gathered; read `req.body()`".into()),
         }
+    }
+
+    /// The whole body, without its `Content-Encoding`.
+    pub(super) fn decoded_bytes(&self) -> Result<&[u8]> {
+        let body = self.bytes()?;
+        match coding::content_coding(self.headers()) {
+            Some(coding) if !body.is_empty() => self.decode(&coding),
+            _ => Ok(body),
+        }
+    }
+
+    #[cfg(not(feature = "web"))]
+    fn decode(&self, coding: &str) -> Result<&[u8]> {
+        Err(coding::unsupported_coding(coding, "identity"))
+    }
+
+    #[cfg(feature = "web")]
+    fn decode(&self, coding: &str) -> Result<&[u8]> {
+        if let Some(decoded) = self.decoded.get() {
+            return Ok(decoded);
+        }
+        let decoded = coding::decode(coding, self.bytes()?, self.body_limit())?;
+        Ok(self.decoded.get_or_init(|| decoded.into()))
+    }
+
+    /// How much of this request's body may be held in memory.
+    #[cfg(feature = "web")]
+    pub(crate) fn body_limit(&self) -> u64 {
+        let own = self.route_info().and_then(|route| route.body_limit);
+        own.or_else(|| Some(self.peer.as_ref()?.body_limit())).unwrap_or(0)
     }
 
     /// The pattern of the route that matched, such as `/orders/{id}`. Unlike the path, it is fit
@@ -123,9 +173,18 @@ impl Request {
     ///
     /// A 500 if there is none. The log names the type.
     pub fn state<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
-        let found = self.route_info().and_then(|route| route.state.get());
-        let missing = || format!("`Router::state` was given no {}", type_name::<T>()).into();
-        found.cloned().ok_or_else(missing)
+        let state = self.route_info().map(|route| &route.state);
+        state.and_then(Extensions::get).cloned().ok_or_else(|| {
+            let name = type_name::<T>();
+            let hint = if state.is_some_and(|state| state.get::<Arc<Arc<T>>>().is_some()) {
+                "; it was given an `Arc` of one, so leave that `Arc` out: `state` adds its own"
+            } else if name.starts_with("alloc::sync::Arc<") {
+                "; ask for the type inside the `Arc`: `state` adds its own"
+            } else {
+                ""
+            };
+            format!("`Router::state` was given no {name}{hint}").into()
+        })
     }
 
     /// Values that middleware has attached to this request.
@@ -143,6 +202,22 @@ impl Request {
     #[must_use]
     pub fn peer_addr(&self) -> Option<SocketAddr> {
         self.peer.as_ref()?.addr()
+    }
+
+    /// The address of the client, looking through the proxies in `LAMEDUCK_TRUSTED_PROXIES`.
+    ///
+    /// If the peer is not one of them, this is the peer's address, whatever the headers say. If it
+    /// is, this is the last address in `X-Forwarded-For` or `Forwarded` that is not a trusted
+    /// proxy's. It is `None` if that entry is no address, or if the two headers disagree, since a
+    /// client may have written one of them.
+    #[must_use]
+    pub fn client_ip(&self) -> Option<IpAddr> {
+        let peer = self.peer.as_ref()?;
+        let nearest = peer.addr().map(|addr| addr.ip());
+        if !peer.is_trusted_proxy(nearest) {
+            return nearest;
+        }
+        forwarded::client_ip(self.headers(), nearest, |ip| peer.is_trusted_proxy(Some(ip)))
     }
 
     /// The address at which the client reached this server.
@@ -167,6 +242,7 @@ impl Request {
         self.peer.as_ref()?.deadline()
     }
 
+    /// Gives the request a body that has arrived whole.
     pub(crate) fn set_body(&mut self, body: Bytes) {
         self.body = Content::Gathered(Cursor::new(body));
     }
@@ -195,8 +271,18 @@ impl Read for Content {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self {
             Self::Gathered(body) => body.read(buffer),
-            Self::Streamed(upload) => upload.read(buffer),
+            Self::Streamed(upload) => upload.read(buffer).map_err(keep_status),
         }
+    }
+}
+
+/// Wraps a client's fault so that it keeps its status on the way through anyhow too.
+fn keep_status(error: io::Error) -> io::Error {
+    match error.get_ref() {
+        Some(cause) if cause.is::<Rejection>() => {
+            io::Error::new(error.kind(), Error::from(error).into_std())
+        }
+        _ => error,
     }
 }
 

@@ -7,17 +7,19 @@ use std::fs::File;
 use std::io::{Read, Seek, Write};
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{self, CACHE_CONTROL, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use super::body::{Body, FileBody, Reader, Writer};
 use super::ending::{EndCallbacks, Ending};
 use super::error::Result;
 use super::events::{EventSender, Feed};
+use super::transform;
 
 const BINARY: &str = "application/octet-stream";
 
-/// A response. Each constructor but [`new`](Self::new) gives a 200 with a content type.
+/// A response. Each constructor of a body gives a 200 with a content type.
 ///
 /// Framing belongs to the server: it drops `Content-Length`, `Transfer-Encoding`, `Keep-Alive` and
 /// `Connection` from the headers, though it obeys `Connection: close`. An empty answer to HEAD
@@ -32,7 +34,7 @@ const BINARY: &str = "application/octet-stream";
 #[must_use]
 pub struct Response {
     status: StatusCode,
-    /// What the constructor chose. It counts until there is a map, which then starts with it.
+    /// The constructor's content type. It is used while `headers` is unset, and then moves there.
     pub(crate) content_type: Option<&'static str>,
     /// Most responses have no other header, so the map is built on first use.
     headers: OnceCell<Box<HeaderMap>>,
@@ -54,11 +56,33 @@ impl Response {
 
     /// Plain text.
     pub fn text(text: impl Into<Cow<'static, str>>) -> Self {
-        let bytes = match text.into() {
+        Self::of_text("text/plain; charset=utf-8", text.into())
+    }
+
+    /// A page. It is sent as it is, so escape any text of a user's that goes into it.
+    pub fn html(page: impl Into<Cow<'static, str>>) -> Self {
+        Self::of_text("text/html; charset=utf-8", page.into())
+    }
+
+    /// A 303, which makes a browser GET `location`, as is usual after a form. For another kind of
+    /// redirect, add [`with_status`](Self::with_status).
+    ///
+    /// Spaces, control characters and non-ASCII text are percent-encoded. A location that a user
+    /// gave can name any site, so check it first.
+    pub fn redirect(location: &str) -> Self {
+        let location = utf8_percent_encode(location, &const { CONTROLS.add(b' ') }).to_string();
+        let location = HeaderValue::try_from(location).expect("it is visible ASCII");
+        let mut response = Self::new(StatusCode::SEE_OTHER);
+        response.headers_mut().insert(LOCATION, location);
+        response
+    }
+
+    fn of_text(content_type: &'static str, text: Cow<'static, str>) -> Self {
+        let bytes = match text {
             Cow::Borrowed(text) => text.as_bytes().into(),
             Cow::Owned(text) => text.into_bytes().into(),
         };
-        Self::of("text/plain; charset=utf-8", Body::Whole(bytes))
+        Self::of(content_type, Body::Whole(bytes))
     }
 
     /// Bytes from memory, as `application/octet-stream` unless a header says otherwise.
@@ -127,7 +151,13 @@ impl Response {
         }
         let offset = file.stream_position()?;
         let length = metadata.len().saturating_sub(offset);
-        Ok(Self::of(BINARY, Body::File(FileBody { file, offset, length })))
+        Ok(Self::file_part(file, offset, length))
+    }
+
+    /// `length` bytes of a regular file, from `offset` on. If the file ends before that, the
+    /// connection is cut. The status is 200, as for any other body.
+    pub fn file_part(file: File, offset: u64, length: u64) -> Self {
+        Self::of(BINARY, Body::File(FileBody { file, offset, length }))
     }
 
     /// An endless stream of server-sent events, and the handle that feeds it. It holds no worker.
@@ -148,6 +178,8 @@ impl Response {
         let (sender, feed) = Feed::new();
         let mut response = Self::of("text/event-stream", Body::Events(feed));
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        // Without this, nginx holds events back until its buffer is full.
+        response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
         (sender, response)
     }
 
@@ -161,7 +193,7 @@ impl Response {
         }
     }
 
-    /// The headers, if anyone has asked for them.
+    /// The map of headers, if it has been built. If not, `content_type` is the only header.
     pub(crate) fn header_map(&self) -> Option<&HeaderMap> {
         self.headers.get().map(Box::as_ref)
     }
@@ -213,6 +245,59 @@ impl Response {
     #[must_use]
     pub fn body(&self) -> Option<&[u8]> {
         self.body.in_memory()
+    }
+
+    /// The length of the body, if that is known before it is sent.
+    #[must_use]
+    pub fn body_length(&self) -> Option<u64> {
+        self.body.length()
+    }
+
+    #[cfg(any(feature = "tracing", feature = "web"))]
+    pub(crate) fn is_event_stream(&self) -> bool {
+        matches!(self.body, Body::Events(_))
+    }
+
+    /// Replaces the body with that of `other`, and takes on its headers, such as `Content-Type`.
+    /// The status stays, and so do the headers that did not describe the old body.
+    pub fn with_body_of(mut self, mut other: Self) -> Self {
+        use header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, ETAG};
+
+        for name in [CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG] {
+            self.headers_mut().remove(name);
+        }
+        self.headers_mut().extend(std::mem::take(other.headers_mut()));
+        if let Some(mut callbacks) = other.end_callbacks {
+            self.end_callbacks.get_or_insert_default().append(&mut callbacks);
+        }
+        Self { body: other.body, ..self }
+    }
+
+    /// Passes the body through `transform`, to compress, count or rewrite it. That is called with
+    /// each piece and then with `None`, and appends what is to be sent.
+    ///
+    /// A body in memory is transformed at once. Any other stays a stream, now of unknown length,
+    /// and an error from `transform` cuts it. The headers are left to you.
+    ///
+    /// ```
+    /// # use lameduck::Router;
+    /// let app = Router::new().wrap(|req, next| {
+    ///     next.run(req).map_body(|piece, out| {
+    ///         out.extend(piece.unwrap_or(b"!").to_ascii_uppercase());
+    ///         Ok(())
+    ///     })
+    /// });
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// That of `transform`, for a body in memory. A 500 for an [event stream](Self::events), which
+    /// the server must be able to end between two events.
+    pub fn map_body<T>(self, transform: T) -> Result<Self>
+    where
+        T: FnMut(Option<&[u8]>, &mut Vec<u8>) -> Result<()> + Send + 'static,
+    {
+        Ok(Self { body: transform::apply(self.body, transform)?, ..self })
     }
 
     /// Calls `callback` once, on a worker, when the last byte has been sent or the response has

@@ -1,12 +1,14 @@
 //! The public builder of routes. It only collects them; the table checks them.
 
+use std::any::type_name;
+use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Extensions, HeaderMap, Method};
 
-use super::middleware::{Handler, Middleware, Next, RefusalHook};
+use super::middleware::{Catcher, Handler, Middleware, Next, RefusalHook};
 use crate::message::{Request, Response, Result};
 
 /// The routes of an app. A handler may block for as long as it likes.
@@ -33,18 +35,31 @@ pub struct Router {
     pub(super) fallback: Option<Handler>,
     pub(super) middleware: Vec<Middleware>,
     pub(super) refusal_hooks: Vec<RefusalHook>,
+    pub(super) catchers: Vec<Catcher>,
     pub(super) state: Extensions,
+    /// The names of the types for which `state` was called more than once.
+    pub(super) replaced_state: Vec<&'static str>,
     pub(super) concurrency_limit: Option<usize>,
     pub(super) timeout: Option<Duration>,
     pub(super) body_limit: Option<u64>,
+    /// Whether `with` may be called: the last thing that was added is a route.
+    ends_with_route: bool,
+    pub(super) has_misplaced_with: bool,
 }
 
 pub(super) struct Route {
-    pub method: Method,
+    /// `None` stands for every method that has no route of its own.
+    pub method: Option<Method>,
     pub path: String,
     pub handler: Handler,
     /// The limit of the body, if it is streamed to the handler.
     pub upload_limit: Option<u64>,
+}
+
+impl Route {
+    pub fn method_name(&self) -> &str {
+        self.method.as_ref().map_or("ANY", Method::as_str)
+    }
 }
 
 impl Router {
@@ -93,14 +108,20 @@ impl Router {
         self.route(Method::DELETE, path, handler)
     }
 
-    /// Adds a route for any one method.
-    pub fn route<H>(mut self, method: Method, path: &str, handler: H) -> Self
+    /// Adds a route for the given method.
+    pub fn route<H>(self, method: Method, path: &str, handler: H) -> Self
     where
         H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
     {
-        let handler = Arc::new(handler);
-        self.routes.push(Route { method, path: path.into(), handler, upload_limit: None });
-        self
+        self.add(Some(method), path, None, Arc::new(handler))
+    }
+
+    /// Adds a route for every method that has no route of its own at this path.
+    pub fn any<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.add(None, path, None, Arc::new(handler))
     }
 
     /// Adds a route whose handler starts with the head, and reads a body of up to `limit` bytes
@@ -108,29 +129,61 @@ impl Router {
     ///
     /// It holds a worker while the client sends. A client that waits for `100 Continue` gets it at
     /// the first read, so the handler can refuse the body before it is sent.
-    pub fn upload<H>(mut self, method: Method, path: &str, limit: u64, handler: H) -> Self
+    pub fn upload<H>(self, method: Method, path: &str, limit: u64, handler: H) -> Self
     where
         H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
     {
-        let handler = Arc::new(handler);
-        self.routes.push(Route { method, path: path.into(), handler, upload_limit: Some(limit) });
+        self.add(Some(method), path, Some(limit), Arc::new(handler))
+    }
+
+    fn add(
+        mut self,
+        method: Option<Method>,
+        path: &str,
+        upload_limit: Option<u64>,
+        handler: Handler,
+    ) -> Self {
+        self.routes.push(Route { method, path: path.into(), handler, upload_limit });
+        self.ends_with_route = true;
         self
+    }
+
+    /// Gives middleware, limits or state to the route that was just added, and to no other.
+    /// `configure` gets a router that holds only that route.
+    ///
+    /// ```
+    /// # use lameduck::{Response, Router};
+    /// let app = Router::new()
+    ///     .get("/", |_| Ok(Response::text("quick")))
+    ///     .get("/report", |_| Ok(Response::text("slow")))
+    ///     .with(|route| route.concurrency_limit(4).wrap(lameduck::access_log));
+    /// ```
+    ///
+    /// If it does not follow a route, start-up fails.
+    pub fn with(mut self, configure: impl FnOnce(Router) -> Router) -> Self {
+        let Some(route) = self.routes.pop_if(|_| self.ends_with_route) else {
+            self.has_misplaced_with = true;
+            return self;
+        };
+        self.nest("/", configure(Self { routes: vec![route], ..Self::new() }))
     }
 
     /// Serves the routes of `inner` under `prefix`, where its `/` is the prefix itself. They get
     /// this router's middleware and state as well as their own. The prefix `/` merges two routers.
     pub fn nest(mut self, prefix: &str, inner: Router) -> Self {
         self.nested.push((prefix.into(), inner));
+        self.ends_with_route = false;
         self
     }
 
     /// Sets the handler for paths that no route has. In a nested router, it takes those under the
-    /// prefix.
+    /// prefix, and the parameter `fallback` holds what follows the prefix, if anything does.
     pub fn fallback<H>(mut self, handler: H) -> Self
     where
         H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
     {
         self.fallback = Some(Arc::new(handler));
+        self.ends_with_route = false;
         self
     }
 
@@ -150,9 +203,36 @@ impl Router {
         self
     }
 
+    /// Chooses the response for errors of the type `E` that a handler or middleware returns with
+    /// `?`, in place of the bare 500. If that response is a 5xx, the error is still logged.
+    ///
+    /// An error's sources are searched too, outermost first, and a nested router's choice wins.
+    /// anyhow hides the type of an error until it has been given a `context`.
+    ///
+    /// ```
+    /// use lameduck::{Error, Response, Router, http::StatusCode, testing::Client};
+    /// use std::num::ParseIntError;
+    ///
+    /// let app = Router::new()
+    ///     .post("/", |req| Ok(Response::text((req.text()?.parse::<u8>()? / 2).to_string())))
+    ///     .catch(|error: &ParseIntError| Err(Error::new(StatusCode::BAD_REQUEST, error.to_string())));
+    /// assert_eq!(Client::new(app)?.post("/", "ten").status(), 400);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn catch<E, F>(mut self, respond: F) -> Self
+    where
+        E: StdError + 'static,
+        F: Fn(&E) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.catchers.push(Arc::new(move |error| error.downcast_ref().map(&respond)));
+        self
+    }
+
     /// Shares `value` with every route, through [`Request::state`]. There is one for each type.
     pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
-        self.state.insert(Arc::new(value));
+        if self.state.insert(Arc::new(value)).is_some() {
+            self.replaced_state.push(type_name::<T>());
+        }
         self
     }
 
@@ -198,7 +278,7 @@ impl Router {
 
 impl fmt::Debug for Router {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let routes = self.routes.iter().map(|route| (&route.method, &route.path));
+        let routes = self.routes.iter().map(|route| (route.method_name(), &route.path));
         f.debug_list().entries(routes).entries(&self.nested).finish()
     }
 }

@@ -1,9 +1,12 @@
-//! Runs a handler inside its middleware.
+//! Runs a handler inside its middleware, and turns errors and panics into responses.
 
+use std::error::Error as StdError;
+use std::fmt;
 use std::sync::Arc;
 
 use http::HeaderMap;
 
+use crate::logging;
 use crate::message::{Error, Request, Response, Result};
 use crate::sync::contain;
 
@@ -11,30 +14,47 @@ pub(super) type Handler = Arc<dyn Fn(&mut Request) -> Result<Response> + Send + 
 pub(super) type Middleware = Arc<dyn Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync>;
 pub(super) type RefusalHook = Arc<dyn Fn(&Request, &mut HeaderMap) + Send + Sync>;
 
+/// Gives the response for an error of one type, and `None` for an error of any other.
+pub(super) type Catcher =
+    Arc<dyn Fn(&(dyn StdError + 'static)) -> Option<Result<Response>> + Send + Sync>;
+
 /// The rest of the chain, as [middleware](crate::Router::wrap) sees it.
 pub struct Next<'a> {
     pub(super) middleware: &'a [Middleware],
     pub(super) handler: &'a Handler,
+    /// The outermost router's come first.
+    pub(super) catchers: &'a [Catcher],
 }
 
 impl Next<'_> {
-    /// Runs it. An error or a panic has already become its response, so that middleware sees what
-    /// the client will.
+    /// Runs the remaining middleware and the handler. An error or a panic has already become its
+    /// response, so middleware sees what the client will see.
     pub fn run(self, request: &mut Request) -> Response {
-        // An error is the user's value, so showing and dropping it are contained too.
+        // Showing and dropping an error run the user's code too, so they are contained as well.
         let outcome = contain(|| {
             let result = match self.middleware {
                 [first, middleware @ ..] => first(request, Next { middleware, ..self }),
                 [] => (self.handler)(request),
             };
-            result.and_then(only_final).unwrap_or_else(|error| answer(request, &error))
+            let result = result.or_else(|error| catch(self.catchers, request, error));
+            result.and_then(require_final_status).unwrap_or_else(|error| answer(request, &error))
         });
         outcome.unwrap_or_else(|panic| answer(request, &panic.into()))
     }
 }
 
+/// Offers the error, and then each of its causes, to the catchers, innermost router first.
+fn catch(catchers: &[Catcher], request: &Request, error: Error) -> Result<Response> {
+    let offer = |cause| catchers.iter().rev().find_map(|catcher| catcher(cause));
+    let Some(caught) = error.causes().find_map(offer) else { return Err(error) };
+    if caught.as_ref().map_or_else(Error::status, Response::status).is_server_error() {
+        log_error(request, &error);
+    }
+    caught
+}
+
 /// After a 1xx the client would wait for ever, or take the next response for this one.
-fn only_final(response: Response) -> Result<Response> {
+fn require_final_status(response: Response) -> Result<Response> {
     match response.status() {
         status if status.is_informational() => Err(format!("{status} is no final status").into()),
         _ => Ok(response),
@@ -42,16 +62,19 @@ fn only_final(response: Response) -> Result<Response> {
 }
 
 fn answer(request: &Request, error: &Error) -> Response {
-    let response = error.response();
-    if error.is_for_log() {
-        let (method, path) = (request.method(), request.path());
-        log::error!("{method} {path}: {}", error.to_string().escape_debug());
+    if error.is_internal() {
+        log_error(request, error);
     }
-    only_final(response).unwrap_or_else(|error| answer(request, &error))
+    require_final_status(error.response()).unwrap_or_else(|error| answer(request, &error))
 }
 
-impl std::fmt::Debug for Next<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+fn log_error(request: &Request, error: &Error) {
+    let (method, path) = (request.method(), request.path());
+    logging::error_in_handler!("{method} {path}: {}", error.to_string().escape_debug());
+}
+
+impl fmt::Debug for Next<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Next").finish_non_exhaustive()
     }
 }

@@ -2,11 +2,13 @@
 
 mod access_log;
 mod builder;
+mod flatten;
 mod middleware;
 mod pattern;
 mod table;
 
 pub use access_log::access_log;
 pub use builder::Router;
+pub(crate) use flatten::{ConcurrencyLimit, RouteLimits};
 pub use middleware::Next;
-pub(crate) use table::{ConcurrencyLimit, EndpointId, RouteLimits, Table};
+pub(crate) use table::{EndpointId, Table};

@@ -1,15 +1,14 @@
 //! The syntax of route patterns.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
-use crate::message::Parameter;
+use crate::message::{Parameter, normalize_path};
 
 /// Accepts only the documented patterns, so that the matcher can be replaced.
-pub(super) fn check(path: &str) -> Result<(), String> {
-    let is_sound = |segment: &str| match segment.strip_prefix('{').and_then(|s| s.strip_suffix('}'))
+pub(super) fn check_syntax(path: &str) -> Result<(), String> {
+    let is_valid = |segment: &str| match segment.strip_prefix('{').and_then(|s| s.strip_suffix('}'))
     {
         Some(name) => {
             let name = name.strip_prefix('*').unwrap_or(name);
@@ -17,7 +16,7 @@ pub(super) fn check(path: &str) -> Result<(), String> {
         }
         None => !segment.contains(['{', '}', '?', '#']) && !segment.starts_with([':', '*']),
     };
-    (path.starts_with('/') && path.split('/').all(is_sound)).then_some(()).ok_or_else(|| {
+    (path.starts_with('/') && path.split('/').all(is_valid)).then_some(()).ok_or_else(|| {
         format!("the route {path:?} is not valid; write it like /users/{{id}} or /files/{{*rest}}")
     })
 }
@@ -25,35 +24,28 @@ pub(super) fn check(path: &str) -> Result<(), String> {
 /// Checks a whole pattern, with the prefixes of the routers around it.
 pub(super) fn check_parameters(pattern: &str) -> Result<(), String> {
     // The matcher panics past 25, and a fallback adds one.
-    const MOST: usize = 24;
+    const MAX_PARAMETERS: usize = 24;
     let mut names = BTreeSet::new();
     for parameter in pattern.split('/').filter(|segment| segment.starts_with('{')) {
         let name = parameter.trim_matches(['{', '*', '}']);
         if !names.insert(name) {
             return Err(format!("the route {pattern} has two parameters called `{name}`"));
-        } else if names.len() > MOST {
-            return Err(format!("the route {pattern} has more than {MOST} parameters"));
+        } else if names.len() > MAX_PARAMETERS {
+            return Err(format!("the route {pattern} has more than {MAX_PARAMETERS} parameters"));
         }
     }
     Ok(())
 }
 
-/// A pattern as clients spell it: paths are matched before they are decoded.
+/// A pattern in the spelling of a request's path, since paths are matched before they are decoded.
 pub(super) fn as_sent(pattern: &str) -> String {
     let encoded = utf8_percent_encode(pattern, &const { CONTROLS.add(b' ') }).to_string();
-    upper_case_escapes(&encoded).into_owned()
+    normalize_path(&encoded).into_owned()
 }
 
-/// `%c3` and `%C3` are the same path (RFC 3986 §6.2.2.1), and clients send both.
-pub(super) fn upper_case_escapes(path: &str) -> Cow<'_, str> {
-    let mut spelled = Cow::Borrowed(path);
-    for (percent, _) in path.match_indices('%') {
-        let digits = percent + 1..percent + 3;
-        if path.get(digits.clone()).is_some_and(|hex| hex.bytes().all(|b| b.is_ascii_hexdigit())) {
-            spelled.to_mut()[digits].make_ascii_uppercase();
-        }
-    }
-    spelled
+/// Whether a segment looks like a parameter of Flask, Django or Rocket, such as `<int:id>`.
+pub(super) fn has_angle_parameter(path: &str) -> bool {
+    path.split('/').any(|segment| segment.starts_with('<') && segment.ends_with('>'))
 }
 
 /// The parameters of a pattern that has been checked.

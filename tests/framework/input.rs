@@ -90,3 +90,44 @@ fn text_that_is_not_utf8_gets_a_400() {
     assert_eq!(send(app.addr, "POST /text", &[], "é").text(), "é");
     assert_refused(&send(app.addr, "POST /text", &[], b"\xe9"), 400, "UTF-8");
 }
+
+#[test]
+fn a_field_that_is_not_utf8_gets_a_400_that_names_it() {
+    let app = app();
+    assert_refused(&get(app.addr, "/search?q=M%FCller"), 400, "`q` is not valid: it is not UTF-8");
+    for body in [&b"name=M%FCller"[..], b"name=a+M\xfcller"] {
+        assert_refused(&send(app.addr, "POST /form", &[FORM], body), 400, "`name`");
+    }
+    assert_eq!(get(app.addr, "/search?%FC=%FC&q=M%C3%BCller+%2B").text(), "Müller + None");
+}
+
+#[test]
+fn a_form_is_read_as_windows_tools_save_it() {
+    let app = app();
+    let post = |body: &[u8]| send(app.addr, "POST /form", &[FORM], body);
+    assert_eq!(post("\u{feff}name=Ada&age=36\r\n".as_bytes()).text(), "Ada Some(36)");
+    assert_eq!(post(b"age=36&name=Ada%0A\n").text(), "Ada\n Some(36)");
+    let utf16 = Vec::from_iter("\u{feff}name=Ada".encode_utf16().flat_map(u16::to_le_bytes));
+    assert_refused(&post(&utf16), 400, "UTF-16");
+    assert_refused(&post(&utf16[2..]), 400, "UTF-16");
+}
+
+#[test]
+fn a_content_coding_is_decoded_or_named_in_a_415() {
+    const GZIPPED: &[u8] =
+        b"\x1f\x8b\x08\0\0\0\0\0\0\xff\x01\x02\0\xfd\xffhi\xac\x2a\x93\xd8\x02\0\0\0";
+    let app = app();
+    let post = |path, coding: &str, body: &[u8]| {
+        let coding = format!("Content-Encoding: {coding}");
+        send(app.addr, &format!("POST {path}"), &[FORM, &coding], body)
+    };
+    if cfg!(feature = "web") {
+        assert_eq!(post("/text", "gzip", GZIPPED).text(), "hi");
+    } else {
+        assert_refused(&post("/text", "gzip", GZIPPED), 415, "gzip");
+    }
+    assert_refused(&post("/form", "zstd", b"name=Ada"), 415, "zstd");
+    for no_coding in ["identity", "UTF-8"] {
+        assert_eq!(post("/text", no_coding, b"hi").text(), "hi");
+    }
+}

@@ -68,3 +68,10 @@ fn deep_nesting_gets_a_400_and_overflows_no_stack() {
     let reply = send(app.addr, "POST /any", &["Content-Type: application/json"], [b'['; 1 << 20]);
     assert_refused(&reply, 400, "recursion limit");
 }
+
+#[test]
+fn the_test_client_sends_json() {
+    let routes = Router::new().post("/", |req| Response::json(&req.json::<Line>()?));
+    let client = lameduck::testing::Client::new(routes).unwrap();
+    assert_eq!(client.post_json("/", &Line { quantity: 2 }).body(), br#"{"quantity":2}"#);
+}

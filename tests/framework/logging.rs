@@ -72,3 +72,41 @@ fn a_clients_control_characters_forge_no_log_line() {
         assert!(take_lines()[0].ends_with(r#" "a\" 500 \"b""#));
     });
 }
+
+/// Waits for a line that another thread logs.
+fn await_line(naming: &str) -> String {
+    let find = || LOG.0.lock().unwrap().iter().find(|line| line.contains(naming)).cloned();
+    support::eventually(naming, || find().is_some());
+    find().unwrap()
+}
+
+#[test]
+fn a_streamed_body_is_logged_when_it_ends_and_says_if_it_was_aborted() {
+    alone(|| {
+        let _logger = logged_app();
+        let routes = Router::new().wrap(access_log).get("/{outcome}", |req| {
+            let fails = req.path() == "/fails";
+            Ok(lameduck::Response::writer(move |_| {
+                std::thread::sleep(support::ms(50));
+                if fails { Err("broken".into()) } else { Ok(()) }
+            }))
+        });
+        let app = serve(routes);
+        get(app.addr, "/whole");
+        let line = await_line("\"/whole\" 200 ");
+        let millis = line.split_once(" 200 ").unwrap().1.strip_suffix("ms \"-\"").unwrap();
+        assert!(millis.parse::<f64>().unwrap() >= 50.0, "{line}");
+        assert!(support::Client::connect(app.addr).get("/fails").is_err());
+        assert!(await_line("\"/fails\" 200 ").ends_with(" aborted after 0 bytes"));
+    });
+}
+
+#[test]
+fn likely_mistakes_in_a_router_get_a_warning_at_start_up() {
+    alone(|| {
+        let _logger = logged_app();
+        let _app = serve(Router::new().get("/users/<int:id>", says("")).state(1_u8).state(2_u8));
+        assert!(await_line("/users/<int:id>").contains("/users/{id}"));
+        await_line("two states of the type u8");
+    });
+}

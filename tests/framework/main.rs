@@ -1,6 +1,8 @@
 //! What an app can count on: routes, input, streams, embedding, and the tools to test it.
 
+mod bodies;
 mod embedding;
+mod errors;
 mod handlers;
 mod input;
 #[cfg(feature = "json")]
@@ -8,6 +10,7 @@ mod json;
 mod logging;
 #[cfg(target_os = "linux")]
 mod process;
+mod proxies;
 mod routing;
 mod streaming;
 mod testing;

@@ -252,3 +252,74 @@ fn a_probe_path_that_is_malformed_or_taken_is_refused() {
         assert!(error.to_string().contains(path), "{error}");
     }
 }
+
+#[test]
+fn routing_and_middleware_see_one_spelling_of_a_path() {
+    let routes =
+        Router::new().get("/~me/{*rest}", says("")).get("/%61", says("a")).wrap(|req, next| {
+            let seen = format!("{} {}", req.path(), req.uri());
+            next.run(req).with_header("x-seen", seen)
+        });
+    let app = serve(routes);
+    let reply = get(app.addr, "/%7Em%65/%c3%a9%2f?%7e");
+    assert_eq!(reply.status, 200);
+    assert_eq!(reply.header("x-seen"), Some("/~me/%C3%A9%2F /~me/%C3%A9%2F?%7e"));
+    assert_eq!(get(app.addr, "/a").text(), "a");
+    assert_eq!(get(app.addr, "/live%7A").text(), "ok");
+}
+
+#[test]
+fn options_for_the_whole_server_gets_200() {
+    let own_404 = |_: &mut Request| Ok(Response::new(StatusCode::NOT_FOUND));
+    for routes in [Router::new(), Router::new().fallback(own_404)] {
+        let app = serve(routes);
+        assert_eq!(send(app.addr, "OPTIONS *", &[], "").status, 200);
+        assert_eq!(send(app.addr, "OPTIONS /x", &[], "").status, 404);
+    }
+}
+
+#[test]
+fn a_route_for_any_method_takes_those_that_have_none_of_their_own() {
+    let app = serve(Router::new().any("/", says("any")).get("/", says("get")));
+    for (method, route) in [("GET", "get"), ("POST", "any"), ("PROPFIND", "any")] {
+        assert_eq!(send(app.addr, &format!("{method} /"), &[], "").text(), route);
+    }
+    assert!(refusal(Router::new().any("/", says("")).any("/", says(""))).contains("ANY /"));
+}
+
+#[test]
+fn with_applies_to_the_route_before_it_and_to_no_other() {
+    let routes = (Router::new().get("/", says("")).post("/", says("")))
+        .with(|route| route.wrap(mark("own")))
+        .put("/", says(""));
+    let app = serve(Router::new().nest("/in", routes).wrap(mark("all")));
+    assert_eq!(marks(&app, "POST /in"), (200, "own all".into()));
+    assert_eq!(marks(&app, "GET /in"), (200, "all".into()));
+    assert_eq!(marks(&app, "PUT /in"), (200, "all".into()));
+
+    let two = || Router::new().get("/a", says("")).get("/b", says(""));
+    for misplaced in [two().with(|it| it), two().nest("/c", two()), two().fallback(says(""))] {
+        assert!(refusal(misplaced.with(|it| it)).contains("does not follow a route"));
+    }
+}
+
+#[test]
+fn middleware_can_change_the_headers_of_a_request() {
+    let routes = Router::new().get("/", |req| Ok(Response::text(format!("{:?}", req.header("a")))));
+    let app = serve(routes.wrap(|req, next| {
+        req.headers_mut().remove("a");
+        Ok(next.run(req))
+    }));
+    assert_eq!(send(app.addr, "GET /", &["A: forged"], "").text(), "None");
+}
+
+#[test]
+fn a_hook_adds_headers_to_the_servers_own_refusals() {
+    let routes = (Router::new().post("/", says("")).body_limit(4))
+        .on_refusal(|_, _| panic!("on purpose"))
+        .on_refusal(|req, headers| _ = headers.insert("x-for", req.path().parse().unwrap()));
+    let app = serve(routes);
+    let refused = send(app.addr, "POST /", &[], "12345");
+    assert_eq!((refused.status, refused.header("x-for")), (413, Some("/")));
+    assert_eq!(send(app.addr, "POST /", &[], "1234").header("x-for"), None);
+}

@@ -99,3 +99,34 @@ fn a_test_drain_can_be_cut_with_work_left_and_still_cleans_up() {
     assert_eq!(Vec::from_iter(report.abandoned()), ["the hold `stuck`"]);
     assert_eq!(Vec::from_iter(hooks.try_iter()), ["registry", "broker", "database"]);
 }
+
+#[test]
+fn the_test_client_sends_forms_and_has_a_peer_when_given_one() {
+    let routes = Router::new().post("/", |req| {
+        Ok(Response::text(format!("{} {:?}", req.form::<String>("a b")?, req.client_ip())))
+    });
+    let client = Client::new(routes).unwrap();
+    assert_eq!(client.post_form("/", &[("a b", "1&2=+")]).body(), b"1&2=+ None");
+    let client = client.peer(([192, 0, 2, 7], 1));
+    assert_eq!(client.post_form("/", &[("a b", "")]).body(), b" Some(192.0.2.7)");
+}
+
+#[test]
+fn the_test_client_keeps_cookies_only_when_asked_to() {
+    let routes = || {
+        Router::new()
+            .post("/set", |req| Response::text("").with_header("set-cookie", req.text()?))
+            .fallback(|req| Ok(Response::text(req.header("cookie").unwrap_or("").to_owned())))
+    };
+    let (keeping, plain) =
+        (Client::new(routes()).unwrap().keep_cookies(), Client::new(routes()).unwrap());
+    for line in ["a=1", "b=2; Secure; path=/in", "c=3", "c=; Max-Age=0"] {
+        keeping.post("/set", line);
+        plain.post("/set", line);
+    }
+    assert_eq!(keeping.get("/in/x").body(), b"b=2; a=1");
+    assert_eq!(keeping.get("/inn").body(), b"a=1");
+    keeping.post("/set", "a=; Expires=Thu, 01 Jan 1970 00:00:00 GMT");
+    assert_eq!(keeping.get("/").body(), b"");
+    assert_eq!(plain.get("/in").body(), b"");
+}

@@ -1,0 +1,42 @@
+//! The `Content-Encoding` of a request's body.
+
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
+use http::{HeaderMap, StatusCode};
+
+use super::error::Error;
+
+/// The codings of a body, in lower case and joined by commas. `None` if it is not encoded.
+pub(crate) fn content_coding(headers: &HeaderMap) -> Option<String> {
+    // Some clients put a character set in this header, and send the body as it is.
+    const NOT_CODINGS: [&str; 5] = ["", "identity", "none", "utf-8", "utf8"];
+    let values = headers.get_all(CONTENT_ENCODING).iter();
+    let codings: Vec<_> = (values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')))
+        .map(|coding| String::from_utf8_lossy(coding.trim_ascii()).to_ascii_lowercase())
+        .filter(|coding| !NOT_CODINGS.contains(&coding.as_str()))
+        .collect();
+    (!codings.is_empty()).then(|| codings.join(", "))
+}
+
+/// The 415 of RFC 9110 §15.5.16, which lists the codings that would have worked.
+pub(crate) fn unsupported_coding(coding: &str, supported: &'static str) -> Error {
+    let message = format!("Content-Encoding: {coding} is not supported; send the body unencoded");
+    Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message).with_header(ACCEPT_ENCODING, supported)
+}
+
+#[cfg(feature = "web")]
+pub(super) fn decode(coding: &str, body: &[u8], limit: u64) -> Result<Vec<u8>, Error> {
+    use std::io::Read;
+
+    if !matches!(coding, "gzip" | "x-gzip") {
+        return Err(unsupported_coding(coding, "gzip"));
+    }
+    let mut decoded = Vec::new();
+    let mut decoder = flate2::bufread::MultiGzDecoder::new(body).take(limit.saturating_add(1));
+    (decoder.read_to_end(&mut decoded))
+        .map_err(|why| Error::bad_request(format!("the body is not valid gzip: {why}")))?;
+    if decoded.len() as u64 > limit {
+        let message = format!("the request body is over the limit of {limit} bytes once decoded");
+        return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+    }
+    Ok(decoded)
+}

@@ -1,0 +1,55 @@
+//! Conversions between a response and that of the `http` crate.
+
+use std::io::{self, Read};
+use std::mem;
+use std::task::Waker;
+
+use super::body::Body;
+use super::error::{Error, Result};
+use super::response::Response;
+
+/// Keeps the status, the headers and the body.
+impl<B: Into<Vec<u8>>> From<http::Response<B>> for Response {
+    fn from(response: http::Response<B>) -> Self {
+        let (head, body) = response.into_parts();
+        let mut response = Self::new(head.status);
+        *response.headers_mut() = head.headers;
+        response.body = Body::Whole(body.into().into());
+        response
+    }
+}
+
+/// Collects the body in memory, and fails if it does. Of an event stream, it takes the events that
+/// have been sent so far.
+impl TryFrom<Response> for http::Response<Vec<u8>> {
+    type Error = Error;
+
+    fn try_from(mut response: Response) -> Result<Self> {
+        let mut converted = Self::default();
+        *converted.status_mut() = response.status();
+        *converted.headers_mut() = mem::take(response.headers_mut());
+        let callbacks = response.take_end_callbacks();
+        let outcome = collect(response.body, converted.body_mut());
+        if let Some(callbacks) = callbacks {
+            callbacks.run(outcome.is_ok(), converted.body().len() as u64);
+        }
+        outcome?;
+        Ok(converted)
+    }
+}
+
+fn collect(body: Body, into: &mut Vec<u8>) -> io::Result<()> {
+    let length = body.length();
+    match body {
+        Body::Whole(bytes) => *into = bytes.into_owned(),
+        Body::Shared(bytes) => *into = bytes.into(),
+        Body::Reader(reader, _) => _ = reader.take(length.unwrap_or(u64::MAX)).read_to_end(into)?,
+        Body::File(mut file) => _ = file.read_to_end(into)?,
+        Body::Writer(writer) => writer.run(into)?,
+        Body::Events(feed) => *into = feed.take(Waker::noop().clone()).unwrap_or_default(),
+    }
+    if length.is_some_and(|length| length > into.len() as u64) {
+        return Err(io::Error::other("the body is shorter than its declared length"));
+    }
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! What a service with a browser front end needs. Needs the feature `web`.
+//!
+//! | For | Use |
+//! |---|---|
+//! | A query or a form, into a struct | [`Request::query_as`], [`Request::form_as`] |
+//! | Uploaded files | [`Request::form_with_files`] |
+//! | Cookies | [`Cookie`], [`Request::cookie`], [`Request::signed_cookie`] |
+//! | Static files | [`Folder`] |
+//! | gzip | [`compress`] |
+//! | Calls from pages of other origins | [`Cors`] |
+//!
+//! [`Request::query_as`]: crate::Request::query_as
+//! [`Request::form_as`]: crate::Request::form_as
+//! [`Request::form_with_files`]: crate::Request::form_with_files
+//! [`Request::cookie`]: crate::Request::cookie
+//! [`Request::signed_cookie`]: crate::Request::signed_cookie
+
+mod beneath;
+mod compress;
+mod conditional;
+mod cookies;
+mod cors;
+mod folder;
+mod forms;
+mod lists;
+mod multipart;
+
+pub use compress::compress;
+pub use cookies::{Cookie, CookieKey, SameSite};
+pub use cors::Cors;
+pub use folder::Folder;
+pub use multipart::UploadedFile;

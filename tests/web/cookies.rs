@@ -1,0 +1,86 @@
+use std::time::Duration;
+
+use lameduck::testing::Client;
+use lameduck::web::{Cookie, CookieKey, SameSite};
+use lameduck::{Response, Result, Router};
+
+use crate::{header, send, text};
+
+fn key(letter: &str) -> CookieKey {
+    CookieKey::new(letter.repeat(32)).unwrap()
+}
+
+fn line(cookie: Cookie) -> Result<String> {
+    Ok(Response::text("").with_cookie(cookie)?.headers()["set-cookie"].to_str()?.to_owned())
+}
+
+fn client() -> Client {
+    let routes = Router::new()
+        .post("/set", |req| {
+            Response::redirect("/")
+                .with_cookie(Cookie::new("plain", req.text()?))?
+                .with_cookie(Cookie::new("user", req.text()?).signed(&key("a")))
+        })
+        .post("/remove", |_| Response::redirect("/").with_cookie(Cookie::removal("user")))
+        .get("/", |req| {
+            let cookies = (req.cookie("plain"), req.signed_cookie("user", &key("a")));
+            Ok(Response::text(format!("{cookies:?}")))
+        });
+    Client::new(routes).unwrap().keep_cookies()
+}
+
+#[test]
+fn the_defaults_are_safe_and_each_can_be_changed() {
+    assert_eq!(line(Cookie::new("a", "b")).unwrap(), "a=b; HttpOnly; SameSite=Lax; Secure; Path=/");
+    let open = (Cookie::new("a", "b").http_only(false).secure(false).same_site(SameSite::Strict))
+        .path("/x")
+        .domain("example.com")
+        .max_age(Duration::from_secs(5));
+    assert_eq!(line(open).unwrap(), "a=b; SameSite=Strict; Path=/x; Domain=example.com; Max-Age=5");
+}
+
+#[test]
+fn any_text_comes_back_as_it_was_set_until_it_is_removed() {
+    let client = client();
+    for value in ["", "a; Domain=evil.example", "\r\nLocation: x", " \"é\" 100% a=b:c+d,%41 "] {
+        let set = client.post("/set", value);
+        assert!(header(&set, "set-cookie").unwrap().split(';').count() == 5, "{set:?}");
+        assert_eq!(text(&client.get("/")), format!("{:?}", (Some(value), Some(value))));
+    }
+    client.post("/remove", "");
+    assert!(text(&client.get("/")).ends_with(", None)"));
+}
+
+#[test]
+fn a_signed_cookie_that_is_changed_renamed_or_expired_is_refused() {
+    let client = client();
+    let pair = |cookie| line(cookie).unwrap().split(';').next().unwrap().to_owned();
+    let read =
+        |pairs: &str| text(&send(&client, "GET /", &[&format!("Cookie: {pairs}")], "")).to_owned();
+    let signed = |name, letter| Cookie::new(name, "ada").signed(&key(letter));
+    let good = pair(signed("user", "a").max_age(Duration::MAX));
+    assert_eq!(read(&format!("junk; =; user=x; é=%FF;{good}")), r#"(None, Some("ada"))"#);
+    for bad in [
+        "user=ada".into(),
+        good.replace("%3Aada", "%3Abob"),
+        good.replacen("user", "%75ser", 1),
+        pair(signed("user", "b")),
+        pair(signed("nick", "a")).replacen("nick", "user", 1),
+        pair(signed("user", "a").max_age(Duration::ZERO)),
+    ] {
+        assert_eq!(read(&bad), "(None, None)", "{bad}");
+    }
+}
+
+#[test]
+fn what_a_browser_would_drop_or_misread_is_an_error() {
+    for (cookie, naming) in [
+        (Cookie::new("a b", ""), "name"),
+        (Cookie::new("", ""), "name"),
+        (Cookie::new("a", "").path("/; Secure"), "path"),
+        (Cookie::new("a", "é".repeat(700)), "4 KiB"),
+    ] {
+        assert!(line(cookie).unwrap_err().to_string().contains(naming));
+    }
+    assert!(CookieKey::new("secret").unwrap_err().to_string().contains("32 bytes"));
+}

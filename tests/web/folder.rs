@@ -1,0 +1,200 @@
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixListener;
+use std::process::Command;
+use std::time::{Duration, UNIX_EPOCH};
+
+use lameduck::testing::Client;
+use lameduck::web::{Folder, compress};
+use lameduck::{Response, Router};
+use support::App;
+use tempfile::TempDir;
+
+use crate::{header, send, text};
+
+/// `public` is served, and `secret.txt` lies beside it.
+fn site() -> (TempDir, Folder) {
+    let dir = tempfile::tempdir().unwrap();
+    for (path, content) in [
+        ("secret.txt", "secret"),
+        ("public-too/secret.txt", "secret"),
+        ("public/.env", "secret"),
+        ("public/.git/config", "secret"),
+        ("public/index.html", "home"),
+        ("public/digits.txt", "0123456789"),
+        ("public/empty.txt", ""),
+        ("public/app.js", "js"),
+        ("public/é & 100%.PNG", "png"),
+        ("public/docs/index.html", "docs"),
+        ("public/bare/data", "data"),
+    ] {
+        let path = dir.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+    let folder = Folder::new(dir.path().join("public")).unwrap();
+    (dir, folder)
+}
+
+fn nested(folder: Folder) -> Client {
+    Client::new(Router::new().nest("/s", folder.into_router())).unwrap()
+}
+
+#[test]
+fn files_and_index_pages_are_served_with_their_types() {
+    let (_dir, folder) = site();
+    let client = nested(folder);
+    for (path, content, content_type) in [
+        ("/s/", "home", "text/html; charset=utf-8"),
+        ("/s/docs/", "docs", "text/html; charset=utf-8"),
+        ("/s/app.js?v=2", "js", "text/javascript; charset=utf-8"),
+        ("/s/%C3%A9%20&%20100%25.PNG", "png", "image/png"),
+        ("/s/bare/data", "data", "application/octet-stream"),
+    ] {
+        let reply = client.get(path);
+        assert_eq!((text(&reply), header(&reply, "content-type")), (content, Some(content_type)));
+        assert_eq!(header(&reply, "x-content-type-options"), Some("nosniff"));
+    }
+    assert_eq!(header(&client.get("/s"), "location"), Some("./s/"));
+    assert_eq!(header(&client.get("/s/docs?a=b"), "location"), Some("./docs/?a=b"));
+    assert_eq!(header(&client.post("/s/app.js", ""), "allow"), Some("GET, HEAD"));
+    for path in ["/s/bare", "/s/bare/", "/s/app.js/", "/s/app.js/x", "/s/none"] {
+        assert_eq!(client.get(path).status(), 404, "{path}");
+    }
+}
+
+#[test]
+fn nothing_outside_and_nothing_hidden_is_served_by_any_path_or_link() {
+    let (dir, folder) = site();
+    let public = dir.path().join("public");
+    for (link, target) in [
+        ("out", "../secret.txt"),
+        ("up", ".."),
+        ("beside", "../public-too"),
+        ("env", ".env"),
+        ("git", ".git"),
+        ("cycle", "cycle"),
+        ("bare/index.html", "../../secret.txt"),
+        ("inside.txt", "docs/../digits.txt"),
+        ("manual", "docs"),
+    ] {
+        symlink(target, public.join(link)).unwrap();
+    }
+    assert!(Command::new("mkfifo").arg(public.join("pipe")).status().unwrap().success());
+    let _socket = UnixListener::bind(public.join("socket")).unwrap();
+    let client = nested(folder);
+
+    let absolute = dir.path().join("secret.txt").display().to_string();
+    let paths = "../secret.txt %2e%2e/secret.txt ..%2Fsecret.txt docs/../../secret.txt \
+        ..%5Csecret.txt .env %2Eenv .git/config ./app.js docs//index.html docs%2findex.html out \
+        up/secret.txt beside/secret.txt env git/config cycle bare/ pipe socket app.js%00 %FF";
+    for path in paths.split(' ').chain([&*absolute, &"a".repeat(5000)]) {
+        assert_eq!(client.get(&format!("/s/{path}")).status(), 404, "{path}");
+    }
+    assert_eq!(text(&client.get("/s/inside.txt")), "0123456789");
+    assert_eq!(text(&client.get("/s/manual/")), "docs");
+}
+
+#[test]
+fn a_single_page_app_gets_its_page_but_a_missing_asset_gets_404() {
+    let (_dir, folder) = site();
+    let files = folder.fallback("index.html").cache_control("max-age=60").into_router();
+    let client = Client::new(files.get("/api", |_| Ok(Response::text("api")))).unwrap();
+    let page = client.get("/tickets/7");
+    assert_eq!((text(&page), header(&page, "cache-control")), ("home", Some("no-cache")));
+    assert_eq!(text(&send(&client, "GET /users/a.b", &["Accept: text/html,*/*"], "")), "home");
+    assert_eq!(header(&client.get("/app.js"), "cache-control"), Some("max-age=60"));
+    assert_eq!(text(&client.get("/api")), "api");
+    for line in ["GET /missing.js", "GET /.env", "POST /tickets/7"] {
+        assert_eq!(send(&client, line, &[], "").status(), 404, "{line}");
+    }
+}
+
+#[test]
+fn validators_decide_between_304_412_and_the_file() {
+    let (dir, folder) = site();
+    let file = File::open(dir.path().join("public/digits.txt")).unwrap();
+    file.set_modified(UNIX_EPOCH + Duration::from_millis(1_000_000_000_500)).unwrap();
+    let client = nested(folder);
+    let first = client.get("/s/digits.txt");
+    let (etag, date) = (header(&first, "etag").unwrap(), header(&first, "last-modified").unwrap());
+    assert_eq!(date, "Sun, 09 Sep 2001 01:46:40 GMT");
+    let status = |headers: &str| {
+        let headers = headers.replace("TAG", etag).replace("DATE", date);
+        send(&client, "GET /s/digits.txt", &Vec::from_iter(headers.split('|')), "").status()
+    };
+    for (headers, before, after) in [
+        ("If-None-Match: TAG", 304, 200),
+        ("If-None-Match: \"x\", W/TAG", 304, 200),
+        ("If-Modified-Since: DATE", 304, 200),
+        ("If-None-Match: \"x\"|If-Modified-Since: DATE", 200, 200),
+        ("If-Modified-Since: yesterday", 200, 200),
+        ("If-Match: TAG", 200, 412),
+        ("If-Unmodified-Since: DATE", 200, 412),
+        ("Range: bytes=1-|If-Range: TAG", 206, 200),
+        ("Range: bytes=1-|If-Range: DATE", 206, 200),
+        ("Range: bytes=1-|If-Range: W/TAG", 200, 200),
+    ] {
+        file.set_modified(UNIX_EPOCH + Duration::from_millis(1_000_000_000_500)).unwrap();
+        assert_eq!(status(headers), before, "{headers}");
+        file.set_modified(UNIX_EPOCH + Duration::from_secs(1_000_000_002)).unwrap();
+        assert_eq!(status(headers), after, "{headers}");
+    }
+    file.set_modified(UNIX_EPOCH - Duration::from_secs(5)).unwrap();
+    assert_eq!(status("Accept: */*"), 200);
+}
+
+#[test]
+fn one_range_is_served_and_what_is_malformed_is_ignored() {
+    let (_dir, folder) = site();
+    let client = nested(folder);
+    let get = |file, range| {
+        send(&client, &format!("GET /s/{file}.txt"), &[&format!("Range: {range}")], "")
+    };
+    for (range, content, content_range) in [
+        ("bytes=2-4", "234", "bytes 2-4/10"),
+        ("Bytes=9-", "9", "bytes 9-9/10"),
+        ("bytes=-3", "789", "bytes 7-9/10"),
+        ("bytes=-50", "0123456789", "bytes 0-9/10"),
+        ("bytes=8-99999999999999999999999", "89", "bytes 8-9/10"),
+    ] {
+        let reply = get("digits", range);
+        assert_eq!((reply.status().as_u16(), text(&reply)), (206, content));
+        assert_eq!(header(&reply, "content-range"), Some(content_range));
+    }
+    for range in ["bytes=10-", "bytes=20-30", "bytes=-0"] {
+        let reply = get("digits", range);
+        assert_eq!(
+            (reply.status().as_u16(), header(&reply, "content-range")),
+            (416, Some("bytes */10"))
+        );
+    }
+    for range in ["bytes=4-2", "bytes=0-1,3-4", "bytes=-", "bytes=+1-", "lines=1-2"] {
+        assert_eq!(text(&get("digits", range)), "0123456789", "{range}");
+    }
+    assert_eq!(get("empty", "bytes=0-").status(), 200);
+}
+
+#[test]
+fn a_large_file_and_its_ranges_arrive_whole_on_one_connection() {
+    let (dir, folder) = site();
+    let mut content = vec![0; 3_000_000];
+    fastrand::Rng::with_seed(1).fill(&mut content);
+    fs::write(dir.path().join("public/large.txt"), &content).unwrap();
+    let app = App::start(support::config(), folder.into_router().wrap(compress));
+    let mut client = support::Client::connect(app.addr);
+    let request =
+        |method, headers| format!("{method} /large.txt HTTP/1.1\r\nHost: a\r\n{headers}\r\n");
+
+    let head = client.send(request("HEAD", "")).unwrap().head().unwrap();
+    assert_eq!(head.header("content-length"), Some("3000000"));
+    let range = request("GET", "Range: bytes=70000-2099999\r\nAccept-Encoding: gzip\r\n");
+    assert!(client.send(range).unwrap().reply().unwrap().body == content[70_000..2_100_000]);
+    assert!(client.get("/large.txt").unwrap().body == content);
+    assert_eq!(client.get("/digits.txt").unwrap().text(), "0123456789");
+}
+
+#[test]
+fn a_folder_that_does_not_exist_is_reported_by_name() {
+    assert!(Folder::new("/no/such").unwrap_err().to_string().contains("\"/no/such\""));
+}
