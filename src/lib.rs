@@ -38,7 +38,6 @@ pub mod fleet;
 mod host;
 mod lifecycle;
 mod logging;
-#[allow(dead_code, unused_imports)]
 mod message;
 #[cfg(feature = "metrics")]
 pub mod metrics;
@@ -47,9 +46,9 @@ mod net;
 #[doc(hidden)]
 pub mod properties;
 mod proto;
-#[allow(dead_code, unused_imports)]
 mod router;
 mod run;
+mod runtime;
 mod server;
 mod sync;
 pub mod testing;

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
 pub(crate) const MAX_FIELDS: usize = 100;
 
 /// A head that has been parsed and found valid.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Head {
     pub method: Method,
     pub uri: Uri,

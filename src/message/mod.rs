@@ -25,7 +25,7 @@ pub(crate) use ending::EndCallbacks;
 pub use ending::Ending;
 pub use error::{Error, Result, WrappedError};
 pub use events::EventSender;
-pub(crate) use events::Feed;
+pub(crate) use events::{BacklogAccount, Feed, FeedHandle, FeedOutput};
 #[cfg(feature = "web")]
 pub(crate) use fields::{Field, decode_field, encoded_pairs};
 pub(crate) use head::{Head, MAX_FIELDS};

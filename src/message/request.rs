@@ -56,6 +56,11 @@ impl Request {
         }
     }
 
+    /// A copy with no body and no extensions, for a refusal that is made while the handler runs.
+    pub(crate) fn copy_head(&self) -> Self {
+        Self { route_index: self.route_index, ..Self::new(self.head.clone(), self.peer.clone()) }
+    }
+
     /// A request that came over no connection.
     pub(crate) fn detached(request: http::Request<Vec<u8>>, peer: Arc<dyn Peer>) -> Self {
         let (parts, body) = request.into_parts();

@@ -29,7 +29,7 @@ use prometheus::{HistogramOpts, Opts, Registry};
 
 use crate::config::invalid;
 use crate::sync::lock;
-pub(crate) use page::{Distribution, Page};
+pub(crate) use page::Page;
 
 /// Where an app makes its series. [`Lifecycle::metrics`](crate::Lifecycle::metrics) has it.
 ///

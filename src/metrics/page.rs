@@ -9,13 +9,6 @@ pub(crate) struct Page(Vec<MetricFamily>);
 /// The series that share a name.
 pub(crate) struct Family<'a>(&'a mut MetricFamily);
 
-/// What a histogram shows.
-pub(crate) struct Distribution {
-    /// The upper bound of each bucket, and what fell in it and in no lower one.
-    pub buckets: Vec<(f64, u64)>,
-    pub sum: f64,
-}
-
 impl Page {
     pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -27,10 +20,6 @@ impl Page {
         self.family(MetricType::GAUGE, name, help)
     }
 
-    pub fn histogram(&mut self, name: &str, help: &str) -> Family<'_> {
-        self.family(MetricType::HISTOGRAM, name, help)
-    }
-
     fn family(&mut self, kind: MetricType, name: &str, help: &str) -> Family<'_> {
         let mut family = MetricFamily::default();
         family.set_field_type(kind);
@@ -40,7 +29,7 @@ impl Page {
         Family(self.0.last_mut().expect("it was just pushed"))
     }
 
-    pub(super) fn extend(&mut self, families: Vec<MetricFamily>) {
+    pub fn extend(&mut self, families: Vec<MetricFamily>) {
         self.0.extend(families);
     }
 
@@ -63,28 +52,6 @@ impl Family<'_> {
             gauge.set_value(value);
             series.set_gauge(gauge);
         }
-        self.0.mut_metric().push(series);
-    }
-
-    /// Adds a series to a histogram.
-    pub fn distribution(&mut self, labels: &[(&str, &str)], distribution: Distribution) {
-        let (mut buckets, mut so_far) = (Vec::new(), 0);
-        for (bound, count) in distribution.buckets {
-            so_far += count;
-            // The encoder adds the last bucket itself, and only then spells its bound `+Inf`.
-            if bound.is_finite() {
-                let mut bucket = proto::Bucket::default();
-                bucket.set_upper_bound(bound);
-                bucket.set_cumulative_count(so_far);
-                buckets.push(bucket);
-            }
-        }
-        let mut histogram = proto::Histogram::default();
-        histogram.set_bucket(buckets);
-        histogram.set_sample_count(so_far);
-        histogram.set_sample_sum(distribution.sum);
-        let mut series = series(labels);
-        series.set_histogram(histogram);
         self.0.mut_metric().push(series);
     }
 }

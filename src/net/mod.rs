@@ -1,11 +1,14 @@
 //! Sockets and system calls. Nothing here knows HTTP.
-#![allow(dead_code, unused_imports)]
 
 pub(crate) mod inherited;
 mod listener;
 mod notify;
+mod process;
 mod socket_file;
 pub(crate) mod sys;
+mod transport;
 
 pub(crate) use listener::{Listener, ListenerHandle, ListenerRole};
 pub(crate) use notify::NotifySocket;
+pub(crate) use process::{ThreadId, check_address_space_for_thread};
+pub(crate) use transport::{Readiness, Transport};

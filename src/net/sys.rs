@@ -13,12 +13,37 @@ use std::time::Duration;
 
 use crate::sync::lock;
 
-/// How many files the process may have open.
-pub(crate) fn descriptor_limit() -> usize {
+/// The limit is raised this far at most. It is Linux's default for `fs.nr_open`.
+const MOST_DESCRIPTORS: libc::rlim_t = 1 << 20;
+
+fn descriptor_limits() -> libc::rlimit {
     let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
     // SAFETY: `getrlimit` writes one `rlimit` through the pointer, or nothing if it fails.
     unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) };
-    usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX)
+    limit
+}
+
+/// How many files the process may have open.
+pub(crate) fn descriptor_limit() -> usize {
+    usize::try_from(descriptor_limits().rlim_cur).unwrap_or(usize::MAX)
+}
+
+/// Raises the soft limit on open files toward the hard limit. systemd and containerd keep the soft one
+/// at 1,024 for the sake of `select`, and expect a program that does not use it to raise it.
+pub(crate) fn raise_descriptor_limit() {
+    let mut limit = descriptor_limits();
+    limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(MOST_DESCRIPTORS));
+    // SAFETY: `setrlimit` only reads one `rlimit` through the pointer. A failure changes nothing.
+    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) };
+}
+
+/// The most bytes of address space that the process may use, if there is a limit.
+#[allow(clippy::useless_conversion, reason = "`rlim_t` is not `u64` on every system")]
+pub(crate) fn address_space_limit() -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: `getrlimit` writes one `rlimit` through the pointer, or nothing if it fails.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &raw mut limit) };
+    limit.rlim_cur.try_into().ok().filter(|_| limit.rlim_cur != libc::RLIM_INFINITY)
 }
 
 /// Has the kernel size the descriptor table for `descriptors` now. Each time that it grows the table
@@ -56,16 +81,6 @@ pub(crate) fn unacknowledged(socket: impl AsFd) -> u64 {
 #[cfg(not(any(target_os = "linux", target_os = "android")))]
 pub(crate) fn unacknowledged(_socket: impl AsFd) -> u64 {
     0
-}
-
-/// Blocks until `socket` can be read, or written if `or_write`, for `timeout` at most. It may
-/// return early.
-pub(crate) fn wait_for_input(socket: impl AsFd, or_write: bool, timeout: Duration) {
-    let events = libc::POLLIN | if or_write { libc::POLLOUT } else { 0 };
-    let mut entry = libc::pollfd { fd: socket.as_fd().as_raw_fd(), events, revents: 0 };
-    let millis = timeout.as_millis().saturating_add(1).try_into().unwrap_or(libc::c_int::MAX);
-    // SAFETY: the pointer is to exactly the one entry that the count gives.
-    unsafe { libc::poll(&raw mut entry, 1, millis) };
 }
 
 /// Whether `signal` is neither handled nor ignored, as `nohup` ignores SIGHUP.

@@ -10,7 +10,7 @@ use super::tape::Tape;
 use super::wire::{self, Head};
 use crate::config::Config;
 use crate::message::{Rejection, Request, Response};
-use crate::proto::{Circumstances, Connection, Wait};
+use crate::proto::http1::{Connection, ResponseContext, Wait};
 
 const MAX_BODY: u64 = 100;
 const CONTENT: &[u8] = b"0\r\n\r\nHTTP/1.1 200 OK\r\n\r\n";
@@ -126,7 +126,7 @@ struct Served {
     body: Vec<u8>,
 }
 
-/// Drives a connection as a session does, until it closes.
+/// Drives a connection as the server does, until it closes.
 struct Run<'a> {
     http: Connection,
     reads: slice::Iter<'a, &'a [u8]>,
@@ -150,8 +150,11 @@ impl<'a> Run<'a> {
             if index == drain {
                 run.received_at_drain = run.received;
             }
-            let (at, mut out) = (Circumstances { date: "now", draining: index >= drain }, vec![]);
-            let mut encoder = run.http.respond(&response, at, &mut out);
+            let is_draining = index >= drain;
+            let context =
+                ResponseContext { date: "now", is_leaving: is_draining, is_retiring: is_draining };
+            let mut out = Vec::new();
+            let mut encoder = run.http.respond(&response, context, &mut out);
             match &request {
                 Ok(_) => CONTENT.chunks(9).for_each(|part| encoder.data(part, &mut out)),
                 Err(rejection) => encoder.data(format!("{rejection}\n").as_bytes(), &mut out),
@@ -188,7 +191,7 @@ impl<'a> Run<'a> {
                 return Ok(Some(parsed));
             }
             assert!(self.http.buffered() < 1 << 20);
-            match self.http.wait(&timeouts, None, now) {
+            match self.http.wait(&timeouts, |_| None, now) {
                 Wait::Until(deadline) => assert!(now < deadline && deadline <= now + timeouts.idle),
                 Wait::Close => return Ok(None),
                 Wait::Reject(rejection) => return Err(rejection),

@@ -1,16 +1,8 @@
-//! HTTP/1.1 as an origin server speaks it (RFC 9110 and 9112), with no I/O and no clock: bytes and
-//! `now` go in, and requests, bytes and deadlines come out.
-//!
-//! Whatever a proxy in front could frame differently is rejected, and the connection then closes.
+//! The protocols, with no I/O and no clock: bytes and `now` go in, and requests, bytes and deadlines
+//! come out.
 
-mod chunked;
-mod connection;
-mod encode;
-mod framing;
-mod head;
+pub(crate) mod http1;
 mod pace;
 
-pub(crate) use connection::{Circumstances, Connection, Wait};
-pub(crate) use encode::Encoder;
-pub(crate) use framing::{Piece, TOO_LARGE};
+pub(crate) use http1::TOO_LARGE;
 pub(crate) use pace::Pace;

@@ -1,4 +1,4 @@
-//! Tells a slow body from one that only pretends to move.
+//! Tells a slow body from a stalled one. A trickle of bytes counts as stalled.
 
 use std::time::{Duration, Instant};
 

@@ -1,53 +1,72 @@
 //! Accepts connections, and makes room for them at the limit.
 //!
-//! A probe arrives in the same accept queue as everything else, so the queue has to keep moving.
-//! At the limit, the connection that has waited longest for a request is closed. If all are busy,
-//! new ones wait a moment, and are then let in as surplus: their probes are answered, and anything
-//! else gets a 503. Running out of descriptors lowers the limit for as long as it lasts.
+//! A probe arrives in the same accept queue as everything else, so the queue has to keep moving. At the
+//! limit, the connection that has waited longest for a request is closed. If all are busy, new ones
+//! wait a moment, and are then let in as surplus: their probes are answered, and anything else gets a
+//! 503. Running out of descriptors lowers the limit for as long as it lasts.
 
 use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mio::net::TcpListener;
-use mio::{Interest, Registry, Token};
+use mio::Token;
+use socket2::Socket;
 
-use super::link::Accepted;
-use super::listener::Door;
-use super::shared::Shared;
+use super::admission::{Admission, OpenListener, spread};
+use super::app::App;
+use super::connection::{Connection, NewConnection};
+use crate::lifecycle::State;
+use crate::net::Listener;
+use crate::runtime::{self, AcceptOutcome, EventLoop};
 
-/// Connections accepted in one turn of the loop.
+/// The most connections that are accepted between two polls.
 const BATCH: usize = 64;
 
 /// How long new connections wait for room. A probe has 1 s in all.
-const PATIENCE: Duration = Duration::from_millis(400);
+const WAIT_FOR_ROOM: Duration = Duration::from_millis(400);
 
 /// The most connections over the limit.
-const SURPLUS: usize = 16;
+const MAX_SURPLUS: usize = 16;
 
 /// The descriptors that are set aside for surplus connections.
-const RESERVE: usize = 4;
+const RESERVED_DESCRIPTORS: usize = 4;
 
-/// No event tells that there is room again, or that an error of `accept` has passed.
-const RETRY: Duration = Duration::from_millis(10);
+/// No event tells that descriptors are free again, or that an error of `accept` has passed.
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
+
+type Loops<'a> = &'a [EventLoop<Connection>];
 
 pub(super) struct Acceptor {
-    pub door: Door,
-    listener: TcpListener,
-    /// When to accept next. `None` until the next event, because the queue was empty.
-    pub due: Option<Instant>,
-    /// Accepted, and waiting for room.
-    held: Option<Accepted>,
-    crowded_since: Option<Instant>,
+    listener: Listener,
+    app: Arc<App>,
+    admission: Arc<Admission>,
+    /// When to accept next. It is `None` if the queue was empty, until the next event.
+    due: Option<Instant>,
+    /// A connection that has been accepted, and waits for room.
+    held: Option<(Socket, Option<SocketAddr>)>,
+    at_limit_since: Option<Instant>,
     descriptors: Descriptors,
-    /// Connections that could make room, with their loops. The last has waited longest.
-    dispensable: Vec<(Instant, Token, usize)>,
+    /// Connections that could make room. The last has waited longest.
+    evictable: Vec<Evictable>,
     next_scan: Option<Instant>,
-    next_loop: usize,
+    accepted: u32,
+    has_been_ready: bool,
+    /// This comes last, so that the listener is closed before it stops counting.
+    _open: OpenListener,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Evictable {
+    since: Instant,
+    loop_index: usize,
+    token: Token,
 }
 
 enum Descriptors {
-    /// The reserve is given up when they run out, so that the queue can still be reached.
+    /// The reserve is given up when descriptors run out, so that the queue can still be reached.
     Enough { _reserve: Vec<UnixDatagram> },
     /// They ran out, and are enough for only so many connections.
     Short { room: usize },
@@ -56,33 +75,66 @@ enum Descriptors {
 impl Descriptors {
     /// Fails unless as many are left over as are set aside.
     fn reserve() -> io::Result<Self> {
-        let mut reserve =
-            (0..2 * RESERVE).map(|_| UnixDatagram::unbound()).collect::<io::Result<Vec<_>>>()?;
-        reserve.truncate(RESERVE);
+        let sockets = (0..2 * RESERVED_DESCRIPTORS).map(|_| UnixDatagram::unbound());
+        let mut reserve = sockets.collect::<io::Result<Vec<_>>>()?;
+        reserve.truncate(RESERVED_DESCRIPTORS);
         Ok(Self::Enough { _reserve: reserve })
     }
 }
 
+impl runtime::Acceptor<Connection> for Acceptor {
+    fn descriptor(&self) -> RawFd {
+        self.listener.as_fd().as_raw_fd()
+    }
+
+    fn accept(&mut self, is_readable: bool, loops: Loops<'_>, now: Instant) -> AcceptOutcome {
+        let must_stop = self.app.must_stop_accepting();
+        if must_stop && self.listener.is_shared() {
+            // The successor takes the queue. Only a connection that is already accepted is ours.
+            if let Some((socket, peer)) = self.held.take() {
+                self.add_connection(socket, peer, None, loops, now);
+            }
+            return AcceptOutcome::Close;
+        }
+        if is_readable {
+            self.due = Some(now);
+        }
+        // The server wakes this loop when the state changes.
+        if self.listener.waits_until_ready() && !self.has_been_ready() {
+            return if must_stop { AcceptOutcome::Close } else { AcceptOutcome::Wait(None) };
+        }
+        if must_stop || self.due.is_some() {
+            self.accept_batch(loops, now);
+        }
+        // Closing a listener resets what is in its queue, so that has to be empty first.
+        if must_stop && self.due.is_none() {
+            AcceptOutcome::Close
+        } else {
+            AcceptOutcome::Wait(self.due)
+        }
+    }
+}
+
 impl Acceptor {
-    pub fn new(door: Door, mut listener: TcpListener, registry: &Registry) -> io::Result<Self> {
-        registry.register(&mut listener, door.token(), Interest::READABLE)?;
-        let (due, held, crowded_since, dispensable, next_scan, next_loop) = Default::default();
-        let descriptors = Descriptors::reserve()?;
+    pub fn new(listener: Listener, app: Arc<App>, admission: Arc<Admission>) -> io::Result<Self> {
         Ok(Self {
-            door,
             listener,
-            due,
-            held,
-            crowded_since,
-            descriptors,
-            dispensable,
-            next_scan,
-            next_loop,
+            app,
+            due: None,
+            held: None,
+            at_limit_since: None,
+            descriptors: Descriptors::reserve()?,
+            evictable: Vec::new(),
+            next_scan: None,
+            accepted: 0,
+            has_been_ready: false,
+            _open: admission.connections.add_listener(),
+            admission,
         })
     }
 
-    /// Accepts a batch. Afterwards `due` is `None` only if the queue is empty.
-    pub fn accept(&mut self, server: &Shared, now: Instant) {
+    /// Afterwards `due` is `None` only if the queue is empty.
+    fn accept_batch(&mut self, loops: Loops<'_>, now: Instant) {
         self.due = Some(now);
         if let Descriptors::Short { .. } = self.descriptors
             && let Ok(enough) = Descriptors::reserve()
@@ -90,35 +142,33 @@ impl Acceptor {
             self.descriptors = enough;
         }
         for _ in 0..BATCH {
-            let moved = match self.held.take() {
-                Some(accepted) => self.admit(accepted, server, now),
-                None => match self.listener.accept() {
-                    Ok((stream, peer)) => {
-                        self.admit(Accepted { stream, peer, door: self.door }, server, now)
-                    }
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                        (self.due, self.crowded_since) = (None, None);
-                        self.dispensable = Vec::new();
-                        return;
-                    }
-                    Err(error) => self.recover(&error, server, now),
-                },
+            let can_go_on = match self.held.take().map_or_else(|| self.listener.accept(), Ok) {
+                Ok((socket, peer)) => self.admit(socket, peer, loops, now),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    self.due = None;
+                    self.at_limit_since = None;
+                    self.evictable = Vec::new();
+                    return;
+                }
+                Err(error) => self.recover(&error, loops, now),
             };
-            if !moved {
-                let scan = self.next_scan.filter(|&at| at > now);
-                self.due = Some(scan.map_or(now + RETRY, |at| at.min(now + RETRY)));
-                return server.await_room();
+            if !can_go_on {
+                let next_scan = self.next_scan.filter(|&at| at > now);
+                self.due = next_scan.into_iter().chain([now + RETRY_INTERVAL]).min();
+                self.admission.connections.await_room();
+                return;
             }
         }
     }
 
-    /// Returns whether accepting can go on at once.
-    fn recover(&mut self, error: &io::Error, server: &Shared, now: Instant) -> bool {
+    /// Handles an error of `accept`. Returns whether accepting can go on at once.
+    fn recover(&mut self, error: &io::Error, loops: Loops<'_>, now: Instant) -> bool {
+        let warnings = &self.app.warnings;
         match error.raw_os_error() {
             Some(libc::ECONNABORTED | libc::EINTR) => true,
             Some(libc::EMFILE | libc::ENFILE) => {
-                server.log.warn("out of descriptors; raise the limit (ulimit -n)", error, now);
-                let open = server.open(self.door);
+                warnings.warn("out of descriptors; raise the limit (ulimit -n)", error, now);
+                let open = self.admission.connections.open();
                 match &mut self.descriptors {
                     Descriptors::Enough { .. } => {
                         self.descriptors = Descriptors::Short { room: open };
@@ -127,75 +177,102 @@ impl Acceptor {
                     Descriptors::Short { room } => {
                         // If the app has taken what was freed, the surplus needs room again.
                         *room = open.saturating_sub(1).min(*room);
-                        self.make_room(server, now)
+                        self.evict_one(loops, now)
                     }
                 }
             }
             _ => {
-                server.log.warn("accepting a connection failed, and is tried again", error, now);
+                warnings.warn("accepting a connection failed, and is tried again", error, now);
                 false
             }
         }
     }
 
-    /// Returns false if the connection has to be held.
-    fn admit(&mut self, accepted: Accepted, server: &Shared, now: Instant) -> bool {
-        let door = self.door;
-        let (open, limit) = (|| server.open(door), server.connection_limit(door));
-        if open() >= limit {
+    /// Returns false if the connection has to be held until there is room.
+    fn admit(
+        &mut self,
+        socket: Socket,
+        peer: Option<SocketAddr>,
+        loops: Loops<'_>,
+        now: Instant,
+    ) -> bool {
+        let limit = self.admission.connections.limit();
+        if self.open() >= limit {
             let cause = "at the connection limit; see LAMEDUCK_MAX_CONNECTIONS";
-            server.log.warn(cause, format_args!("{limit} are allowed"), now);
+            self.app.warnings.warn(cause, format_args!("{limit} are allowed"), now);
         }
         let room = match self.descriptors {
             Descriptors::Enough { .. } => limit,
             Descriptors::Short { room } => room.min(limit),
         };
-        if open() >= room {
-            self.crowded_since.get_or_insert(now);
+        if self.open() >= room {
+            self.at_limit_since.get_or_insert(now);
         }
-        // Closing a surplus connection makes room only for another such, or busy ones would fill
-        // the places that probes need.
-        while open() >= room && self.make_room(server, now) {}
-        let surplus = (open() >= room).then_some(room);
-        let patient = self.crowded_since.is_some_and(|since| now < since + PATIENCE);
-        if surplus.is_some() && (patient || open() >= room.saturating_add(SURPLUS)) {
-            self.held = Some(accepted);
+        // Closing a surplus connection makes room only for another surplus one. Otherwise busy
+        // connections would fill the places that probes need.
+        while self.open() >= room && self.evict_one(loops, now) {}
+        let surplus_over = (self.open() >= room).then_some(room);
+        let may_wait = self.at_limit_since.is_some_and(|since| now < since + WAIT_FOR_ROOM);
+        if surplus_over.is_some() && (may_wait || self.open() >= room.saturating_add(MAX_SURPLUS)) {
+            self.held = Some((socket, peer));
             return false;
         }
-        self.next_loop = (self.next_loop + 1) % server.loops.len();
-        if let Err(error) = server.admit(accepted, self.next_loop, surplus) {
-            server.log.warn("a connection could not be watched, and was closed", error, now);
-        }
+        self.add_connection(socket, peer, surplus_over, loops, now);
         true
     }
 
-    /// Closes the connection that has waited longest, if one can be closed.
-    fn make_room(&mut self, server: &Shared, now: Instant) -> bool {
-        if self.dispensable.is_empty() && self.next_scan.is_none_or(|at| now >= at) {
+    fn has_been_ready(&mut self) -> bool {
+        self.has_been_ready |= self.app.shutdown.state() == State::Ready;
+        self.has_been_ready
+    }
+
+    fn open(&self) -> usize {
+        self.admission.connections.open()
+    }
+
+    fn add_connection(
+        &mut self,
+        socket: Socket,
+        peer: Option<SocketAddr>,
+        surplus_over: Option<usize>,
+        loops: Loops<'_>,
+        now: Instant,
+    ) {
+        self.accepted = self.accepted.wrapping_add(1);
+        // Connections that were opened together must not all be retired together.
+        let jitter = 0.9 + 0.2 * spread::evenly(self.accepted);
+        let retires_at = self.admission.connection_age.map(|age| now + age.mul_f32(jitter));
+        let slot = self.admission.connections.add_connection();
+        let event_loop = &loops[slot.loop_index];
+        let new = NewConnection { socket, peer, slot, surplus_over, retires_at };
+        event_loop.add(Connection::new(new, &self.app));
+    }
+
+    /// Closes the connection that has waited longest. Returns false if none can be closed.
+    fn evict_one(&mut self, loops: Loops<'_>, now: Instant) -> bool {
+        if self.evictable.is_empty() && self.next_scan.is_none_or(|at| now >= at) {
             // A scan looks at every connection, so the more there are, the rarer it is.
-            let pause = Duration::from_micros(1000 + server.open(Door::Main) as u64);
-            self.next_scan = Some(now + pause);
-            for (index, slots) in server.loops.iter().enumerate() {
-                let due =
-                    slots.dispensable(self.door).into_iter().filter(|(since, _)| now >= *since);
-                self.dispensable.extend(due.map(|(since, token)| (since, token, index)));
+            self.next_scan = Some(now + Duration::from_micros(1000 + self.open() as u64));
+            for (loop_index, event_loop) in loops.iter().enumerate() {
+                event_loop.for_each_connection(|token, connection| {
+                    let since = connection.evictable_since().filter(|&since| since <= now);
+                    self.evictable.extend(since.map(|since| Evictable {
+                        since,
+                        loop_index,
+                        token,
+                    }));
+                });
             }
-            self.dispensable.sort_unstable_by(|a, b| b.cmp(a));
+            self.evictable.sort_unstable_by(|a, b| b.cmp(a));
         }
-        while let Some((since, token, index)) = self.dispensable.pop() {
-            let taken = server.loops[index].take_if(token, |session| {
-                session.dispensable_since() == Some(since) && !session.link.has_unread_input()
-            });
-            if let Some(session) = taken {
-                server.release(session);
+        while let Some(Evictable { since, loop_index, token }) = self.evictable.pop() {
+            let is_unchanged = |connection: &Connection| {
+                connection.evictable_since() == Some(since) && !connection.has_unread_input()
+            };
+            if loops[loop_index].close_if(token, is_unchanged) {
                 return true;
             }
         }
         false
-    }
-
-    /// A listener that the host shares stays open there, and would go on sending events.
-    pub fn deregister(&mut self, registry: &Registry) {
-        let _ = registry.deregister(&mut self.listener);
     }
 }

@@ -1,30 +1,43 @@
 //! `/livez`, `/readyz` and `/startupz`, with the bodies that kube-apiserver gives.
 
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use http::header::{CACHE_CONTROL, RETRY_AFTER};
+use http::header::{CACHE_CONTROL, RETRY_AFTER, USER_AGENT};
 use http::{HeaderValue, Method, StatusCode};
 
-use super::{Answer, Builtins, not_allowed};
+use super::answer::BuiltinAnswer;
 use crate::config::Probe;
-use crate::lifecycle::{Check, State};
+use crate::lifecycle::{Check, Lifecycle, ShutdownView, State};
 use crate::message::{Request, Response};
-use crate::server::shared::Shared;
-use crate::sync::lock;
+use crate::runtime::Scheduler;
+use crate::server::job::Job;
+use crate::server::warnings::Warnings;
 
-impl Builtins {
-    pub(super) fn probe(&self, probe: Probe, request: &Request, server: &Shared) -> Answer {
+pub(super) struct Probes {
+    pub life: Lifecycle,
+    pub shutdown: ShutdownView,
+    pub pool_watchdog: Option<PoolWatchdog>,
+    pub warnings: Arc<Warnings>,
+}
+
+/// Fails liveness while all `workers` are busy and none has begun or ended a job for `timeout`.
+pub(super) struct PoolWatchdog {
+    pub timeout: Duration,
+    pub workers: usize,
+    pub scheduler: Arc<Scheduler<Job>>,
+}
+
+impl Probes {
+    pub fn answer(&self, probe: Probe, request: &Request, now: Instant) -> BuiltinAnswer {
         // OPTIONS is what HAProxy checks with unless it is told otherwise.
         if !matches!(*request.method(), Method::GET | Method::HEAD | Method::OPTIONS) {
-            return not_allowed("GET, HEAD, OPTIONS");
+            return BuiltinAnswer::method_not_allowed("GET, HEAD, OPTIONS");
         }
-        let now = Instant::now();
-        if probe == Probe::Readiness {
-            let agent = request.header("user-agent").unwrap_or_default().as_bytes();
-            server.view.readiness_polled(request.peer_addr().map(|peer| peer.ip()), agent, now);
+        let mut checks = self.life.checks(probe, self.shutdown.state(), now);
+        if probe == Probe::Liveness {
+            checks.extend(self.pool_check(now));
         }
-        let mut checks = server.life.checks(probe, server.state(), now);
-        checks.extend(self.pool_check(server, now).filter(|_| probe == Probe::Liveness));
 
         let (mut verbose, mut excluded) = (false, Vec::new());
         for (name, value) in
@@ -32,18 +45,23 @@ impl Builtins {
         {
             match &*name {
                 "watch" if probe == Probe::Readiness && request.method() == Method::GET => {
-                    return Answer::Watch;
+                    return BuiltinAnswer::Watch;
                 }
                 "verbose" => verbose = true,
                 "exclude" => excluded.push(value),
                 _ => {}
             }
         }
+        if probe == Probe::Readiness {
+            let agent = request.header(USER_AGENT).unwrap_or_default().as_bytes();
+            self.shutdown.readiness_polled(request.peer_addr().map(|peer| peer.ip()), agent, now);
+        }
+
         let is_excluded = |check: &Check| excluded.iter().any(|name| *name == check.name);
         let failed = checks.iter().find(|check| !check.passes && !is_excluded(check));
         if let (Some(check), Probe::Liveness) = (failed, probe) {
             // The kubelet's event shows the status and nothing else.
-            server.log.warn("liveness fails", format_args!("{:?} has stalled", check.name), now);
+            self.warnings.warn("liveness fails", format_args!("{:?} has stalled", check.name), now);
         }
 
         let mut response = if failed.is_none() && !verbose {
@@ -58,22 +76,16 @@ impl Builtins {
             response.headers_mut().insert(RETRY_AFTER, 1.into());
             response = response.with_status(StatusCode::SERVICE_UNAVAILABLE);
         }
-        Answer::Now(response)
+        BuiltinAnswer::Now(response)
     }
 
-    /// Beats the pool's watchdog.
-    pub fn workers_moved(&self) {
-        if let Some((_, moved)) = &self.workers {
-            *lock(moved) = Instant::now();
-        }
-    }
-
-    fn pool_check(&self, server: &Shared, now: Instant) -> Option<Check> {
-        let (timeout, moved) = self.workers.as_ref()?;
-        let stuck = server.life.state() == State::Ready
-            && now - *lock(moved) > *timeout
-            && server.pool.busy() >= server.limits.workers;
-        Some(Check::new("workers", !stuck))
+    pub fn pool_check(&self, now: Instant) -> Option<Check> {
+        let PoolWatchdog { timeout, workers, scheduler } = self.pool_watchdog.as_ref()?;
+        let load = scheduler.load();
+        let is_stuck = self.life.state() == State::Ready
+            && load.running >= *workers
+            && now.saturating_duration_since(load.last_progress) > *timeout;
+        Some(Check::new("workers", !is_stuck))
     }
 }
 

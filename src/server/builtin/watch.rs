@@ -1,51 +1,69 @@
-//! `/readyz?watch`: the channel that tells a consumer when this provider is ready, and when it
-//! leaves.
+//! `/readyz?watch`: an event stream that tells a consumer when this provider is ready, when a gate makes
+//! it unready, and when it leaves.
 
-use super::Builtins;
-use crate::lifecycle::State;
+use std::sync::Mutex;
+
+use crate::lifecycle::{Lifecycle, ShutdownView, State};
 use crate::message::{EventSender, Response};
-use crate::server::shared::Shared;
 use crate::sync::lock;
 
-pub(super) struct Watcher {
-    sender: EventSender,
-    told: Option<&'static str>,
+pub(super) struct Watchers {
+    life: Lifecycle,
+    shutdown: ShutdownView,
+    /// Taken under a loop's lock, and before the lifecycle's. The event is worked out while it is held,
+    /// so that changes which race end on the true value.
+    list: Mutex<Vec<Watcher>>,
 }
 
-impl Builtins {
-    pub fn watch(&self, server: &Shared) -> Response {
+struct Watcher {
+    sender: EventSender,
+    last_told: Option<&'static str>,
+}
+
+impl Watchers {
+    pub fn new(life: Lifecycle, shutdown: ShutdownView) -> Self {
+        Self { life, shutdown, list: Mutex::default() }
+    }
+
+    pub fn add(&self) -> Response {
         let (sender, response) = Response::events();
-        let mut watchers = lock(&self.watchers);
-        if watchers.len() == watchers.capacity() {
-            watchers.retain(|watcher| watcher.sender.is_open());
-            let open = watchers.len();
-            watchers.reserve(open);
+        let mut list = lock(&self.list);
+        // Clearing out only when the list is full costs a constant time for each watcher.
+        if list.len() == list.capacity() {
+            list.retain(|watcher| watcher.sender.is_open());
+            let open = list.len();
+            list.reserve(open);
         }
-        let mut watcher = Watcher { sender, told: None };
-        watcher.tell(event(server, server.is_leaving()));
-        watchers.push(watcher);
+        let mut watcher = Watcher { sender, last_told: None };
+        watcher.tell(self.current_event());
+        list.push(watcher);
         response
     }
 
-    pub fn tell_watchers(&self, server: &Shared, leaving: bool) {
-        let mut watchers = lock(&self.watchers);
-        let event = event(server, leaving);
-        watchers.iter_mut().for_each(|watcher| watcher.tell(event));
+    pub fn tell_all(&self) {
+        let mut list = lock(&self.list);
+        let event = self.current_event();
+        list.iter_mut().for_each(|watcher| watcher.tell(event));
     }
-}
 
-fn event(server: &Shared, leaving: bool) -> Option<&'static str> {
-    match server.state() {
-        State::Starting if !leaving => None,
-        State::Ready if !leaving => Some("ready"),
-        _ => Some("readonly"),
+    /// Consumers ignore an event that they do not know, so older ones tolerate `unready`.
+    fn current_event(&self) -> Option<&'static str> {
+        if self.shutdown.is_leaving() {
+            Some("readonly")
+        } else if self.shutdown.state() == State::Starting {
+            None
+        } else if self.life.gates_are_open() {
+            Some("ready")
+        } else {
+            Some("unready")
+        }
     }
 }
 
 impl Watcher {
     fn tell(&mut self, event: Option<&'static str>) {
-        if let Some(name) = event.filter(|_| event != self.told) {
-            self.told = event;
+        if let Some(name) = event.filter(|_| event != self.last_told) {
+            self.last_told = event;
             let _ = self.sender.send_named(name, name);
         }
     }

@@ -1,33 +1,35 @@
 //! The meter of a build without the feature `metrics`. It has no size and does nothing.
 
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use http::StatusCode;
 
-use super::listener::Door;
-use super::shared::Shared;
-use crate::config::{Config, Limits};
-use crate::message::{Rejection, Response};
+use crate::message::Rejection;
 use crate::router::{EndpointId, Table};
 
-pub(super) struct Meter;
+pub(in crate::server) struct Series;
 
-#[derive(Default)]
-pub(super) struct Stopwatch;
+pub(in crate::server) struct Meter;
 
-impl Meter {
-    pub fn new(_: &Config, _: &Limits) -> Self {
+impl Series {
+    pub fn new() -> Self {
         Self
     }
 
     pub fn learn_routes(&self, _: &Table) {}
+}
 
-    pub fn start(&self, _: &mut Stopwatch, _: EndpointId) {}
-
-    pub fn answered(&self, _: &mut Stopwatch, _home: usize, _: StatusCode) {}
-
-    pub fn rejected(&self, _: &mut Stopwatch, _home: usize, _: Door, _: Rejection) {}
-
-    pub fn page(&self, _: &Shared) -> Response {
-        let cause = "this server was built without lameduck's feature `metrics`";
-        Rejection::new(StatusCode::NOT_FOUND, cause).response()
+impl Meter {
+    pub fn new(_: Option<Arc<Series>>) -> Self {
+        Self
     }
+
+    pub fn count_response(&mut self, _: Option<EndpointId>, _: StatusCode, _arrived: Instant) {}
+
+    pub fn count_rejection(&mut self, _: Option<EndpointId>, _: Rejection, _arrived: Instant) {}
+
+    pub fn count_client_left(&mut self, _: Option<EndpointId>) {}
+
+    pub fn observe_queue_wait(&mut self, _: Duration) {}
 }

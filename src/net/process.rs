@@ -1,0 +1,45 @@
+//! What Linux's `/proc` says of this process and its threads. Elsewhere, each question gets the answer
+//! that restricts the least.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+
+use super::sys;
+
+/// glibc reserves this much address space for a new thread's first allocation.
+const MALLOC_ARENA: u64 = 64 << 20;
+
+/// The kernel's id of a thread.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ThreadId(u32);
+
+impl ThreadId {
+    pub fn current() -> Option<Self> {
+        fs::read_link("/proc/thread-self").ok()?.file_name()?.to_str()?.parse().ok().map(Self)
+    }
+
+    /// Whether the thread is on a CPU or waits for one. If not, it is blocked.
+    pub fn is_runnable(self) -> bool {
+        // The line begins `1234 (name) R`, and a name has at most 15 bytes, which may be any.
+        let mut start = [0; 32];
+        let path = format!("/proc/self/task/{}/stat", self.0);
+        File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" R"))
+    }
+}
+
+/// Fails if another thread would leave too little of a limited address space (`ulimit -v`). Starting
+/// the thread would succeed, but some later allocation would fail, and that aborts the process.
+pub(crate) fn check_address_space_for_thread() -> io::Result<()> {
+    let Some(limit) = sys::address_space_limit() else { return Ok(()) };
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let size = status.lines().find_map(|line| line.strip_prefix("VmSize:"));
+    let used_kib = size.and_then(|size| size.trim_end_matches("kB").trim().parse::<u64>().ok());
+    if used_kib.unwrap_or(0) * 1024 + MALLOC_ARENA + limit / 16 <= limit {
+        Ok(())
+    } else {
+        let advice =
+            "the address space is nearly used up; raise ulimit -v or set MALLOC_ARENA_MAX=2";
+        Err(io::Error::new(io::ErrorKind::OutOfMemory, advice))
+    }
+}

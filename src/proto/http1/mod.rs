@@ -1,0 +1,16 @@
+//! HTTP/1.1 as an origin server speaks it (RFC 9110 and 9112).
+//!
+//! Whatever a proxy in front could frame differently is rejected, and the connection then closes.
+
+mod chunked;
+mod connection;
+mod encode;
+mod framing;
+mod head;
+mod input;
+mod piece;
+mod syntax;
+
+pub(crate) use connection::{Connection, ResponseContext, Wait};
+pub(crate) use encode::Encoder;
+pub(crate) use piece::{Piece, TOO_LARGE};

@@ -1,0 +1,336 @@
+//! The threads. One holds the polling role of each event loop, and the rest run jobs.
+//!
+//! A job runs only under a permit, and there are as many permits as there are threads beyond the
+//! roles. So however many jobs block, each role finds a thread, and probes are answered.
+//!
+//! Wake-ups are chained: at most one is in flight, and a thread that takes a task and leaves others
+//! behind wakes one more. A batch of quick jobs thus costs one wake-up, and a batch of slow ones
+//! still gets a thread for each.
+
+use std::io;
+use std::sync::{OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::alarm::Alarm;
+use super::concurrency::Sample;
+use super::job::JobKind;
+use super::job_queue::{JobQueue, RunId, Started, Ticket};
+use super::primitives::thread::{self, Thread};
+use super::primitives::{Condvar, Mutex, MutexGuard, lock};
+use crate::net::ThreadId;
+
+/// How long a thread that was started on demand outlives the demand.
+const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(10);
+
+/// Starts a thread that calls [`Pool::next_task`] until that returns `None`.
+pub(super) type StartThread = Box<dyn Fn() -> io::Result<()> + Send + Sync>;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PoolLimits {
+    pub loops: usize,
+    /// The most jobs that run at once.
+    pub workers: usize,
+    /// The most new jobs that wait while every worker is busy.
+    pub queued: usize,
+    pub cpus: usize,
+}
+
+pub(super) struct Pool<T> {
+    limits: PoolLimits,
+    start_thread: OnceLock<StartThread>,
+    /// Taken after a loop's lock and before a mailbox's.
+    state: Mutex<PoolState<T>>,
+    thread_exited: Condvar,
+    /// Rung when there is something for the monitor to watch.
+    pub monitor_alarm: Alarm,
+}
+
+struct PoolState<T> {
+    queue: JobQueue<T>,
+    /// The indices of the loops that need a polling thread.
+    vacant_roles: Vec<usize>,
+    free_permits: usize,
+    threads: usize,
+    /// The last one ran most recently, and has the warmest cache.
+    idle: Vec<Thread>,
+    /// A thread has been woken or started, and has not yet looked for a task.
+    wake_in_flight: bool,
+    /// When a job last began or ended.
+    last_progress: Instant,
+    is_stopped: bool,
+}
+
+pub(super) enum Task<T> {
+    /// Hold the polling role of the loop with this index.
+    Poll(usize),
+    /// Run this job. It comes with a permit, which [`Pool::finish`] returns.
+    Run(Started<T>),
+}
+
+/// The outcome of [`Pool::submit`].
+pub(super) struct Submitted<T> {
+    /// `None` if the new job itself was refused.
+    pub ticket: Option<Ticket>,
+    /// The job that a full queue has refused: the new one, or one that had waited.
+    pub refused: Option<T>,
+}
+
+/// How busy the pool is.
+pub(super) struct PoolLoad {
+    pub running: usize,
+    pub waiting: usize,
+    pub last_progress: Instant,
+}
+
+impl<T> Pool<T> {
+    pub fn new(limits: PoolLimits) -> Self {
+        let state = PoolState {
+            queue: JobQueue::new(limits.cpus),
+            vacant_roles: (0..limits.loops).collect(),
+            free_permits: 0,
+            threads: 0,
+            idle: Vec::new(),
+            wake_in_flight: false,
+            last_progress: Instant::now(),
+            is_stopped: false,
+        };
+        Self {
+            limits,
+            start_thread: OnceLock::new(),
+            state: Mutex::new(state),
+            thread_exited: Condvar::new(),
+            monitor_alarm: Alarm::default(),
+        }
+    }
+
+    /// Starts the threads that are always there.
+    pub fn start(&self, start_thread: StartThread) -> io::Result<()> {
+        self.start_thread.get_or_init(|| start_thread);
+        let mut state = lock(&self.state);
+        (0..self.fewest_threads()).try_for_each(|_| self.add_thread(&mut state))
+    }
+
+    /// Enough for every loop to run a job inline.
+    fn fewest_threads(&self) -> usize {
+        self.limits.loops + self.limits.loops.min(self.limits.workers)
+    }
+
+    fn add_thread(&self, state: &mut PoolState<T>) -> io::Result<()> {
+        self.start_thread.get().ok_or(io::ErrorKind::NotConnected)?()?;
+        state.threads += 1;
+        if state.threads > self.limits.loops {
+            state.free_permits += 1;
+        }
+        Ok(())
+    }
+
+    /// Queues a job. It wakes nobody: call [`Self::wake_worker`] after a batch. `running_inline` jobs
+    /// are running that the pool did not start.
+    pub fn submit(
+        &self,
+        job: T,
+        kind: JobKind,
+        running_inline: usize,
+        now: Instant,
+    ) -> Submitted<T> {
+        let queue = &mut lock(&self.state).queue;
+        let room = self.limits.workers.saturating_add(self.limits.queued);
+        let is_full = queue.waiting() + queue.running() + running_inline >= room;
+        let mut refused = None;
+        if is_full && matches!(kind, JobKind::New { .. }) {
+            refused = queue.evict(now);
+            if refused.is_none() {
+                return Submitted { ticket: None, refused: Some(job) };
+            }
+        }
+        Submitted { ticket: Some(queue.push(job, kind, now)), refused }
+    }
+
+    /// Takes a job back, unless it has left the queue.
+    pub fn withdraw(&self, ticket: Ticket) -> Option<T> {
+        lock(&self.state).queue.withdraw(ticket)
+    }
+
+    pub fn is_waiting(&self, ticket: Ticket) -> bool {
+        lock(&self.state).queue.is_waiting(ticket)
+    }
+
+    /// Gives the polling role of a loop to the next free thread, ahead of every job.
+    pub fn hand_over(&self, loop_index: usize) {
+        let mut state = lock(&self.state);
+        state.vacant_roles.push(loop_index);
+        self.wake_one(state);
+    }
+
+    /// Makes sure that a thread comes for the jobs that wait.
+    pub fn wake_worker(&self) {
+        self.wake_one(lock(&self.state));
+    }
+
+    fn wake_one(&self, mut state: MutexGuard<'_, PoolState<T>>) {
+        if state.queue.holds_jobs_back() {
+            self.monitor_alarm.ring();
+        }
+        let has_vacant_role = !state.vacant_roles.is_empty();
+        if state.wake_in_flight || state.is_stopped || !(has_vacant_role || state.queue.can_start())
+        {
+            return;
+        }
+        if has_vacant_role || state.free_permits > 0 {
+            // If no thread is idle, one has just finished a job and is on its way.
+            if let Some(thread) = state.idle.pop() {
+                state.wake_in_flight = true;
+                drop(state);
+                thread.unpark();
+            }
+        } else {
+            self.grow(&mut state);
+        }
+    }
+
+    /// Starts a thread for jobs that lack only a permit. If the process can have no more threads, the
+    /// jobs wait for those that it has.
+    fn grow(&self, state: &mut PoolState<T>) {
+        let has_room = state.threads.saturating_sub(self.limits.loops) < self.limits.workers;
+        if has_room && state.queue.can_start() && !state.wake_in_flight && !state.is_stopped {
+            state.wake_in_flight = self.add_thread(state).is_ok();
+        }
+    }
+
+    /// Takes a permit under which a polling thread runs a batch of jobs inline. The last permit
+    /// belongs to the jobs that wait, so they are passed only while there are workers to spare.
+    pub fn acquire_permit(&self, now: Instant) -> bool {
+        let mut state = lock(&self.state);
+        let reserved = usize::from(state.queue.can_start());
+        let acquired = state.free_permits > reserved;
+        if acquired {
+            state.free_permits -= 1;
+            state.last_progress = now;
+        }
+        acquired
+    }
+
+    /// Returns the permit of [`Self::acquire_permit`].
+    pub fn release_permit(&self) {
+        let mut state = lock(&self.state);
+        state.free_permits += 1;
+        self.wake_one(state);
+    }
+
+    /// Ends a job, returns its permit, and says how long it ran. It wakes nobody, because the caller
+    /// goes on to [`Self::next_task`].
+    pub fn finish(&self, id: RunId, now: Instant) -> Duration {
+        let mut state = lock(&self.state);
+        state.free_permits += 1;
+        state.last_progress = now;
+        state.queue.finish(id, now)
+    }
+
+    /// Blocks until there is a task for this thread, or returns `None` if the thread is to end.
+    pub fn next_task(&self, thread_id: Option<ThreadId>, is_first_call: bool) -> Option<Task<T>> {
+        let mut was_woken = is_first_call;
+        let mut idle_since = None;
+        let mut state = lock(&self.state);
+        loop {
+            if was_woken {
+                state.wake_in_flight = false;
+            }
+            let now = Instant::now();
+            if let Some(task) = self.take_task(&mut state, thread_id, now) {
+                self.wake_one(state);
+                return Some(task);
+            }
+            // Another thread may have taken the permit that this one was woken for.
+            self.grow(&mut state);
+            if state.queue.holds_jobs_back() {
+                self.monitor_alarm.ring();
+            }
+
+            let is_surplus = state.threads > self.fewest_threads();
+            let has_expired = now - *idle_since.get_or_insert(now) >= IDLE_THREAD_LIFETIME;
+            if state.is_stopped || (is_surplus && has_expired && state.free_permits > 0) {
+                state.free_permits = state.free_permits.saturating_sub(1);
+                state.threads -= 1;
+                self.thread_exited.notify_all();
+                return None;
+            }
+
+            let me = thread::current();
+            state.idle.push(me.clone());
+            drop(state);
+            if is_surplus {
+                thread::park_timeout(IDLE_THREAD_LIFETIME);
+            } else {
+                thread::park();
+            }
+            state = lock(&self.state);
+            // Whoever wakes a thread takes it off the list first.
+            let position = state.idle.iter().rposition(|idle| idle.id() == me.id());
+            was_woken = position.is_none();
+            if let Some(position) = position {
+                state.idle.remove(position);
+            }
+        }
+    }
+
+    fn take_task(
+        &self,
+        state: &mut PoolState<T>,
+        thread_id: Option<ThreadId>,
+        now: Instant,
+    ) -> Option<Task<T>> {
+        if let Some(loop_index) = state.vacant_roles.pop() {
+            return Some(Task::Poll(loop_index));
+        }
+        if state.is_stopped || state.free_permits == 0 {
+            return None;
+        }
+        let started = state.queue.start(thread_id, now)?;
+        state.free_permits -= 1;
+        state.last_progress = now;
+        if state.queue.job_needs_watching(&started.id) {
+            self.monitor_alarm.ring();
+        }
+        Some(Task::Run(started))
+    }
+
+    pub fn needs_watching(&self) -> bool {
+        lock(&self.state).queue.any_class_needs_watching()
+    }
+
+    /// Adapts each class's limit to what its threads are doing. `is_runnable` makes system calls, so
+    /// it is called with the pool unlocked.
+    pub fn adapt_limits(&self, is_runnable: impl Fn(ThreadId) -> bool, now: Instant) {
+        let requests = lock(&self.state).queue.begin_samples(now);
+        for request in requests {
+            // A thread whose state can't be read counts as blocked, which allows the most workers.
+            let runnable = request.threads.iter().flatten().filter(|&&id| is_runnable(id)).count();
+            let sample = Sample { threads: request.threads.len(), runnable };
+            lock(&self.state).queue.apply_sample(request.class, sample, now);
+        }
+        self.wake_worker();
+    }
+
+    pub fn load(&self) -> PoolLoad {
+        let PoolState { queue, last_progress, .. } = &*lock(&self.state);
+        PoolLoad {
+            running: queue.running(),
+            waiting: queue.waiting(),
+            last_progress: *last_progress,
+        }
+    }
+
+    /// Tells the threads to end, and drops the jobs that wait. Returns whether every thread ended
+    /// within `patience`.
+    pub fn stop(&self, patience: Duration) -> bool {
+        let mut state = lock(&self.state);
+        state.is_stopped = true;
+        state.idle.iter().for_each(Thread::unpark);
+        let never_run = state.queue.take_all(Instant::now());
+        drop(state);
+        drop(never_run);
+        let state = lock(&self.state);
+        let waited = self.thread_exited.wait_timeout_while(state, patience, |it| it.threads > 0);
+        waited.unwrap_or_else(PoisonError::into_inner).0.threads == 0
+    }
+}

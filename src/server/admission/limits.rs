@@ -1,0 +1,45 @@
+//! The limits of one kind of listener, together.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::budget::Budget;
+use super::connections::ConnectionCount;
+use super::route_limit::RouteLimit;
+use super::subscribers::Subscribers;
+use crate::config::{Limits, Timeouts};
+use crate::router::{ConcurrencyLimit, Table};
+
+pub(in crate::server) struct Admission {
+    pub connections: Arc<ConnectionCount>,
+    pub subscribers: Arc<Subscribers>,
+    pub timeouts: Timeouts,
+    pub queue_timeout: Duration,
+    pub connection_age: Option<Duration>,
+    max_queued: usize,
+    /// One for each concurrency group of the routes, made on first use.
+    route_limits: OnceLock<Vec<OnceLock<Arc<RouteLimit>>>>,
+}
+
+impl Admission {
+    pub fn new(limits: &Limits, connections: Arc<ConnectionCount>, budget: Arc<Budget>) -> Self {
+        Self {
+            connections,
+            subscribers: Arc::new(Subscribers::new(budget)),
+            timeouts: limits.timeouts,
+            queue_timeout: limits.queue_timeout,
+            connection_age: limits.connection_age,
+            max_queued: limits.queued,
+            route_limits: OnceLock::new(),
+        }
+    }
+
+    pub fn route_limit(&self, routes: &Table, limit: &ConcurrencyLimit) -> &Arc<RouteLimit> {
+        let groups = || (0..routes.concurrency_groups()).map(|_| OnceLock::new()).collect();
+        self.route_limits.get_or_init(groups)[limit.group].get_or_init(|| {
+            // Each request that waits holds a connection, and one route must not get them all.
+            let max_waiting = self.max_queued.min(self.connections.limit().div_ceil(4));
+            Arc::new(RouteLimit::new(limit.max, max_waiting))
+        })
+    }
+}

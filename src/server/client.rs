@@ -1,0 +1,110 @@
+//! What a handler's thread can see of a connection that an event loop owns.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
+
+use socket2::Socket;
+
+use super::app::App;
+use crate::message::{Peer, RouteInfo};
+use crate::sync::lock;
+
+/// One for each connection, so no two connections contend for its reference count.
+pub(super) struct Client {
+    addr: Option<SocketAddr>,
+    socket: Weak<Socket>,
+    app: Arc<App>,
+    /// The client has closed its sending half, or all of the connection. Never cleared. It guards no
+    /// other data, so `Relaxed` is enough, as it is for `is_unreachable`.
+    has_closed: AtomicBool,
+    /// No response can reach the client any more.
+    is_unreachable: AtomicBool,
+    /// When the route's timeout ends for the current request. No other lock is taken under it.
+    timeout_at: Mutex<Option<Instant>>,
+}
+
+impl Client {
+    pub fn new(addr: Option<SocketAddr>, socket: Weak<Socket>, app: Arc<App>) -> Self {
+        Self {
+            addr: addr.map(canonical),
+            socket,
+            app,
+            has_closed: AtomicBool::new(false),
+            is_unreachable: AtomicBool::new(false),
+            timeout_at: Mutex::new(None),
+        }
+    }
+
+    pub fn mark_closed(&self) {
+        self.has_closed.store(true, Relaxed);
+    }
+
+    pub fn mark_unreachable(&self) {
+        self.mark_closed();
+        self.is_unreachable.store(true, Relaxed);
+    }
+
+    pub fn is_unreachable(&self) -> bool {
+        self.is_unreachable.load(Relaxed)
+    }
+
+    /// Asks the kernel, so it also sees a reset of which the event loop has not yet heard.
+    pub fn was_reset(&self) -> bool {
+        self.socket.upgrade().is_none_or(|socket| socket.peer_addr().is_err())
+    }
+
+    pub fn set_timeout(&self, at: Option<Instant>) {
+        *lock(&self.timeout_at) = at;
+    }
+}
+
+impl Peer for Client {
+    fn addr(&self) -> Option<SocketAddr> {
+        self.addr
+    }
+
+    fn local_addr(&self) -> Option<SocketAddr> {
+        self.socket.upgrade()?.local_addr().ok()?.as_socket().map(canonical)
+    }
+
+    fn left(&self) -> bool {
+        self.has_closed.load(Relaxed)
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let timeout_at = *lock(&self.timeout_at);
+        timeout_at.into_iter().chain(self.app.shutdown.deadline()).min()
+    }
+
+    fn is_trusted_proxy(&self, ip: Option<IpAddr>) -> bool {
+        let proxies = &self.app.trusted_proxies;
+        ip.map_or_else(|| proxies.contains_unix_peers(), |ip| proxies.contains(ip))
+    }
+
+    fn body_limit(&self) -> u64 {
+        self.app.max_body
+    }
+
+    fn route(&self, index: usize) -> &RouteInfo {
+        self.app.routes.get().expect("only the routes give a request its index").route(index)
+    }
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.addr {
+            Some(addr) => addr.fmt(f),
+            None => f.write_str("a Unix socket"),
+        }
+    }
+}
+
+/// A listener on `[::]` shows its IPv4 clients as `::ffff:a.b.c.d`.
+fn canonical(mut addr: SocketAddr) -> SocketAddr {
+    addr.set_ip(addr.ip().to_canonical());
+    addr
+}

@@ -1,0 +1,157 @@
+//! The public handle of a server.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Instant;
+use std::{fmt, io};
+
+use super::extension::Extension;
+use super::service::RunningServer;
+use crate::config::{Address, Config};
+use crate::host::{AppSocket, Host};
+use crate::lifecycle::Lifecycle;
+use crate::logging;
+use crate::net::ListenerRole;
+use crate::router::Router;
+
+/// What a listener with no IP address gives as its address.
+const NO_IP_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+
+/// An HTTP server, on threads of its own. [`run`](crate::run) is the short way to have one.
+///
+/// ```no_run
+/// use lameduck::{Config, Lifecycle, Report, Router, Server};
+///
+/// fn main() -> std::io::Result<Report> {
+///     let config = Config::from_env()?;
+///     let life = Lifecycle::new(&config);
+///     life.drain_on_signals()?;
+///     let server = Server::bind(&config, &life)?; // Starting: probes are answered.
+///     let app = Router::new(); // Warm up here.
+///     server.serve(app)?; // Ready.
+///     Ok(life.wait())
+/// }
+/// ```
+///
+/// Keep it until [`Lifecycle::wait`] has returned. Dropping it earlier stops it without waiting for
+/// load balancers: it closes its listeners, blocks until the requests under way are finished or 80% of the
+/// grace has passed, and ends its threads. The lifecycle goes on.
+#[must_use = "a server stops when it is dropped"]
+pub struct Server {
+    running: Arc<RunningServer>,
+    life: Lifecycle,
+    local_addr: SocketAddr,
+    admin_addr: Option<SocketAddr>,
+    extensions: Vec<Box<dyn Extension>>,
+    host: Arc<Host>,
+}
+
+impl Server {
+    /// Listens on the addresses of `config`. From here on probes are answered, and the app's routes
+    /// get 503 until [`serve`](Self::serve).
+    ///
+    /// # Errors
+    ///
+    /// Settings that contradict each other, an address that is in use, or no threads to be had.
+    pub fn bind(config: &Config, life: &Lifecycle) -> io::Result<Self> {
+        Self::start(AppSocket::Configured, config, life)
+    }
+
+    /// Like [`bind`](Self::bind), on a listener that the program has made or inherited. It is made
+    /// non-blocking, and gets `TCP_NODELAY` and a backlog of 4096. A drain closes only this handle.
+    ///
+    /// # Errors
+    ///
+    /// As for `bind`.
+    pub fn from_listener(
+        listener: TcpListener,
+        config: &Config,
+        life: &Lifecycle,
+    ) -> io::Result<Self> {
+        Self::start(AppSocket::Own(listener.into()), config, life)
+    }
+
+    fn start(socket: AppSocket, config: &Config, life: &Lifecycle) -> io::Result<Self> {
+        config.check()?;
+        let host = Host::of(life, config)?;
+        let listeners = host.listen(config, socket)?;
+        let addresses: Vec<_> =
+            listeners.iter().map(|it| (it.role(), it.address().clone())).collect();
+        let first = |role| {
+            addresses.iter().find(|(other, _)| *other == role).map(|(_, address)| address.tcp())
+        };
+        let (local_addr, admin_addr) =
+            (first(ListenerRole::App).flatten(), first(ListenerRole::Admin).flatten());
+        let extensions = crate::extensions(config, local_addr)?;
+
+        let running = Arc::new(RunningServer::start(listeners, config, life)?);
+        for (role, address) in &addresses {
+            let scheme = if let Address::Tcp(_) = address { "http://" } else { "" };
+            match role {
+                ListenerRole::App => logging::info!("listening on {scheme}{address}"),
+                ListenerRole::Admin => logging::info!("admin listener on {scheme}{address}"),
+            }
+        }
+        if !life.attach(&running.shutdown, Arc::downgrade(&running) as _) {
+            // A signal came first. That is no error: `serve` does nothing, and `wait` returns.
+            running.stop();
+        }
+        let local_addr = local_addr.unwrap_or(NO_IP_ADDRESS);
+        Ok(Self { running, life: life.clone(), local_addr, admin_addr, extensions, host })
+    }
+
+    /// Serves `app`, and returns at once. The lifecycle becomes Ready when every server that is
+    /// bound to it has its routes. If a drain has begun during warm-up, it never does.
+    ///
+    /// # Errors
+    ///
+    /// A route that is malformed, conflicts with another or shadows a probe, named in the message;
+    /// or a second call.
+    pub fn serve(&self, app: Router) -> io::Result<()> {
+        let app = self.extensions.iter().fold(app, |app, extension| extension.wrap(app));
+        let routes = self.running.check_routes(app)?;
+        if self.life.is_draining() {
+            return Ok(());
+        }
+        self.running.set_routes(routes)?;
+        self.host.report_from_now_on();
+        self.life.warmed_up(&self.running.shutdown);
+        self.extensions.iter().try_for_each(|extension| extension.start(&self.life))?;
+        self.life.ready();
+        Ok(())
+    }
+
+    /// The address that it listens on, with the port that it got if it asked for port 0.
+    #[must_use]
+    pub fn local_addr(&self) -> SocketAddr {
+        self.local_addr
+    }
+
+    /// The address of the admin listener, if there is one.
+    #[must_use]
+    pub fn admin_addr(&self) -> Option<SocketAddr> {
+        self.admin_addr
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if self.running.has_stopped() {
+            return;
+        }
+        logging::info!("the server on {} was dropped, and stops without a drain", self.local_addr);
+        let deadline = self.life.deadline_from(Instant::now());
+        for extension in &self.extensions {
+            extension.stop(&self.life, deadline);
+        }
+        self.life.stop_service(&self.running.shutdown, &*self.running);
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Server").field("local_addr", &self.local_addr))
+            .field("admin_addr", &self.admin_addr)
+            .finish_non_exhaustive()
+    }
+}

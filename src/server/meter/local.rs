@@ -1,0 +1,105 @@
+//! One event loop's counts.
+//!
+//! Adding to a shared histogram from several cores costs far more than the rest of the counting, because
+//! its cache lines move between them. So each loop counts in local handles, with no atomic operation,
+//! and a scrape flushes them. A loop makes the handles of a route when it first serves that route.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::StatusCode;
+use prometheus::local::{LocalHistogram, LocalIntCounter};
+
+use super::series::Series;
+use crate::message::Rejection;
+use crate::router::EndpointId;
+
+/// It does nothing if there are no series to add to.
+pub(in crate::server) struct Meter(Option<LocalSeries>);
+
+struct LocalSeries {
+    series: Arc<Series>,
+    queue_wait: LocalHistogram,
+    /// The first is for requests that were not routed, and the endpoints follow it.
+    routes: Vec<Option<Box<LocalRoute>>>,
+}
+
+struct LocalRoute {
+    durations: LocalHistogram,
+    /// A route has few statuses, and the usual one tends to come first.
+    statuses: Vec<(StatusCode, LocalIntCounter)>,
+}
+
+impl Meter {
+    pub fn new(series: Option<Arc<Series>>) -> Self {
+        Self(series.map(|series| LocalSeries {
+            queue_wait: series.queue_wait.local(),
+            series,
+            routes: Vec::new(),
+        }))
+    }
+
+    /// Counts a response. It is timed only if its request was routed.
+    pub fn count_response(
+        &mut self,
+        endpoint: Option<EndpointId>,
+        status: StatusCode,
+        arrived: Instant,
+    ) {
+        let Some(LocalSeries { series, routes, .. }) = &mut self.0 else { return };
+        let index = endpoint.map_or(0, |endpoint| endpoint.index() + 1);
+        if routes.len() <= index {
+            routes.resize_with(index + 1, || None);
+        }
+        let route = routes[index].get_or_insert_with(|| {
+            let durations = series.durations.with_label_values(&[series.label(endpoint)]).local();
+            Box::new(LocalRoute { durations, statuses: Vec::new() })
+        });
+        let known = route.statuses.iter().position(|(known, _)| *known == status);
+        let position = known.unwrap_or_else(|| {
+            let counter =
+                series.requests.with_label_values(&[series.label(endpoint), status.as_str()]);
+            route.statuses.push((status, counter.local()));
+            route.statuses.len() - 1
+        });
+        route.statuses[position].1.inc();
+        if endpoint.is_some() {
+            route.durations.observe(arrived.elapsed().as_secs_f64());
+        }
+    }
+
+    /// Counts a response of the server's own.
+    pub fn count_rejection(
+        &mut self,
+        endpoint: Option<EndpointId>,
+        rejection: Rejection,
+        arrived: Instant,
+    ) {
+        self.count_response(endpoint, rejection.status, arrived);
+        if let Some(local) = &self.0 {
+            local.series.count_if_shed(rejection);
+        }
+    }
+
+    pub fn count_client_left(&mut self, endpoint: Option<EndpointId>) {
+        if let Some(LocalSeries { series, .. }) = &self.0 {
+            series.clients_left.with_label_values(&[series.label(endpoint)]).inc();
+        }
+    }
+
+    pub fn observe_queue_wait(&mut self, waited: Duration) {
+        if let Some(local) = &self.0 {
+            local.queue_wait.observe(waited.as_secs_f64());
+        }
+    }
+
+    /// Adds what has been counted since the last flush to the shared series.
+    pub fn flush(&mut self) {
+        let Some(local) = &self.0 else { return };
+        local.queue_wait.flush();
+        for route in local.routes.iter().flatten() {
+            route.durations.flush();
+            route.statuses.iter().for_each(|(_, counter)| counter.flush());
+        }
+    }
+}

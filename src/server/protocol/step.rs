@@ -1,0 +1,49 @@
+//! What a protocol's driver returns from each step.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use crate::runtime::TurnEnd;
+
+/// `Continue` means that the driver made progress and can take another step.
+pub(super) type Step = ControlFlow<Stop>;
+
+/// Why a driver takes no further step now.
+pub(in crate::server) enum Stop {
+    EndTurn(TurnEnd),
+    /// Another protocol takes over the connection.
+    Switch(Transition),
+}
+
+/// Which protocol takes over, and what it is given.
+pub(in crate::server) enum Transition {
+    /// Close without losing what was written. The client counts as having stopped sending after a
+    /// silence of `linger_timeout`.
+    Closing { linger_timeout: Duration },
+}
+
+impl Stop {
+    pub(super) fn wait(deadline: Option<Instant>) -> Self {
+        Self::EndTurn(TurnEnd::Wait(deadline))
+    }
+
+    /// Brings the end of a wait forward to `latest`.
+    pub fn no_later_than(self, latest: Option<Instant>) -> Self {
+        match self {
+            Self::EndTurn(TurnEnd::Wait(deadline)) => {
+                Self::wait(deadline.into_iter().chain(latest).min())
+            }
+            other => other,
+        }
+    }
+}
+
+/// Ends the turn until an event, a job's output, a waker or `deadline`.
+pub(super) fn wait(deadline: Option<Instant>) -> Step {
+    Step::Break(Stop::wait(deadline))
+}
+
+/// Ends the connection at once.
+pub(super) fn close() -> Step {
+    Step::Break(Stop::EndTurn(TurnEnd::Close))
+}

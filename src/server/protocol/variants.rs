@@ -1,0 +1,81 @@
+//! The protocols that a connection can speak, one at a time.
+
+use std::time::Instant;
+
+use super::closing::Closing;
+use super::http1::Http1;
+use super::parts::ConnectionParts;
+use super::step::{Step, Transition};
+use crate::server::context::Context;
+use crate::server::exchange::{Exchange, Summary};
+use crate::server::job::{ExchangeId, Turn};
+
+#[expect(clippy::large_enum_variant, reason = "HTTP/1 is what nearly every connection speaks")]
+pub(in crate::server) enum Protocol {
+    Http1(Http1),
+    Closing(Closing),
+}
+
+impl Protocol {
+    /// What a new connection speaks first.
+    pub fn new() -> Self {
+        Self::Http1(Http1::default())
+    }
+
+    pub fn after(transition: Transition, parts: &mut ConnectionParts, now: Instant) -> Self {
+        match transition {
+            Transition::Closing { linger_timeout } => {
+                Self::Closing(Closing::new(linger_timeout, parts, now))
+            }
+        }
+    }
+
+    /// Takes one step. A driver asks the shutdown's view in each, and so learns of a drain when it starts.
+    pub fn step(
+        &mut self,
+        parts: &mut ConnectionParts,
+        context: &mut Context,
+        turn: &mut Turn<'_>,
+    ) -> Step {
+        match self {
+            Self::Http1(driver) => driver.step(parts, context, turn),
+            Self::Closing(driver) => driver.step(parts, context, turn.now()),
+        }
+    }
+
+    /// Ends every exchange, because the connection is closing or is broken.
+    pub fn abandon(
+        &mut self,
+        parts: &mut ConnectionParts,
+        context: &mut Context,
+        turn: &mut Turn<'_>,
+    ) {
+        match self {
+            Self::Http1(driver) => driver.abandon(parts, context, turn),
+            Self::Closing(_) => {}
+        }
+    }
+
+    pub fn exchange(&mut self, id: ExchangeId) -> Option<&mut Exchange> {
+        match self {
+            Self::Http1(driver) => driver.exchange().filter(|exchange| exchange.id() == id),
+            Self::Closing(_) => None,
+        }
+    }
+
+    /// Lists the unfinished work, or says that there is none.
+    pub fn summarize(&self, parts: &ConnectionParts, list: &mut Vec<Summary>) {
+        match self {
+            Self::Http1(driver) => list.push(driver.summary(parts)),
+            Self::Closing(driver) => list.push(driver.summary(parts)),
+        }
+    }
+
+    /// From when the connection may be closed to make room, if that would cut no request or response.
+    pub fn evictable_since(&self) -> Option<Instant> {
+        match self {
+            Self::Http1(driver) => driver.evictable_since(),
+            Self::Closing(driver) => driver.evictable_since(),
+        }
+    }
+}
