@@ -9,6 +9,6 @@ mod table;
 
 pub use access_log::access_log;
 pub use builder::Router;
-pub(crate) use flatten::{ConcurrencyLimit};
+pub(crate) use flatten::ConcurrencyLimit;
 pub use middleware::Next;
 pub(crate) use table::{EndpointId, Table};

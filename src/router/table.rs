@@ -211,6 +211,7 @@ impl Table {
 
     /// The pattern of each endpoint, in the order of their indices. A fallback has none.
     /// Its `len()` is the number of endpoints.
+    #[cfg(feature = "metrics")]
     pub fn patterns(&self) -> impl ExactSizeIterator<Item = Option<&str>> {
         self.endpoints.iter().map(|endpoint| endpoint.info.pattern.as_deref())
     }

@@ -94,27 +94,28 @@ fn the_host_keeps_its_signals() {
 
 #[test]
 fn an_event_loop_that_panics_ends_in_stopped_with_an_unclean_report() {
-    /// The event loop itself logs a malformed request, so this is a way to make it panic.
+    /// Shared bytes are dropped by the connection that has sent them, so this makes its loop panic.
     struct Faulty;
-    impl log::Log for Faulty {
-        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-            true
+    impl AsRef<[u8]> for Faulty {
+        fn as_ref(&self) -> &[u8] {
+            b"body"
         }
-        fn log(&self, record: &log::Record<'_>) {
-            assert!(!record.args().to_string().contains("400 to"), "on purpose");
+    }
+    impl Drop for Faulty {
+        fn drop(&mut self) {
+            panic!("on purpose");
         }
-        fn flush(&self) {}
     }
 
     alone(|| {
-        log::set_logger(&Faulty).unwrap();
-        log::set_max_level(log::LevelFilter::Warn);
+        let routes =
+            Router::new().get("/", |_| Ok(Response::shared(lameduck::Bytes::from_owner(Faulty))));
         // A wait that ran into this grace would fail the test.
-        let app = App::start(config().grace(PATIENCE * 10), Router::new());
+        let app = App::start(config().grace(PATIENCE * 10), routes);
         let (cleaned, cleanings) = mpsc::channel();
         app.life.on_stop("pool", move |_| Ok(cleaned.send(())?));
         let _idle = Client::connect(app.addr);
-        Client::connect(app.addr).send("nonsense\r\n\r\n").unwrap();
+        Client::connect(app.addr).send_get("/").unwrap();
 
         let life = app.life.clone();
         let waiting = thread::spawn(move || life.wait());
