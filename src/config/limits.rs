@@ -10,7 +10,6 @@ const MAX_BUFFERED: usize = 256 << 20;
 
 /// The limits of one server. Every duration is safe to add to an `Instant`.
 #[derive(Clone, Copy, Debug)]
-#[allow(dead_code)]
 pub(crate) struct Limits {
     pub workers: usize,
     pub loops: usize,

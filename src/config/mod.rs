@@ -24,7 +24,6 @@ pub(crate) use limits::Limits;
 #[cfg(feature = "fleet")]
 pub(crate) use parse::duration as parse_duration;
 pub use platform::Platform;
-#[allow(unused_imports)]
 pub(crate) use proxies::TrustedProxies;
 #[cfg(feature = "fleet")]
 pub(crate) use settings::Fleet;

@@ -29,7 +29,6 @@ pub enum Platform {
     None,
 }
 
-#[allow(dead_code)]
 impl Platform {
     /// The time from the stop signal to SIGKILL, unless the user has changed it on the platform.
     pub(crate) fn default_grace(self) -> Option<Duration> {

@@ -12,7 +12,6 @@ pub(crate) struct TrustedProxies {
     unreadable: Option<String>,
 }
 
-#[allow(dead_code)]
 impl TrustedProxies {
     /// Each of `lists` holds entries with commas or spaces between them.
     pub(super) fn new(lists: impl IntoIterator<Item: AsRef<str>>) -> Self {

@@ -25,7 +25,6 @@ pub(super) const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 6
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-#[allow(dead_code)]
 pub struct Config {
     pub(crate) addr: Address,
     /// Whether the user chose `addr`. If not, any inherited socket can take its place.

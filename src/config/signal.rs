@@ -15,7 +15,6 @@ pub enum ReloadSignal {
 }
 
 impl ReloadSignal {
-    #[allow(dead_code)]
     pub(crate) fn number(self) -> libc::c_int {
         match self {
             Self::Sighup => libc::SIGHUP,

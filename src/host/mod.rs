@@ -7,7 +7,6 @@
 //! - `listeners` decides where each listener comes from, and remembers it for a reload.
 //! - `predecessor` is the new process's side of a reload, and `handover` what the two exchange.
 //! - `program` says how to start this program again, and `systemd` sends the notifications.
-#![allow(dead_code, unused_imports)]
 
 mod handover;
 mod listeners;

@@ -158,7 +158,10 @@ fn report(reloader: &Reloader, transitions: &Receiver<Transition>, stopped: &Rec
 }
 
 /// A thread that is told to stop, and is joined, when this is dropped.
-struct Background(Option<(Box<dyn FnOnce() + Send + Sync>, JoinHandle<()>)>);
+struct Background {
+    stop: Option<Box<dyn FnOnce() + Send + Sync>>,
+    thread: Option<JoinHandle<()>>,
+}
 
 impl Background {
     fn start(
@@ -167,13 +170,13 @@ impl Background {
         stop: impl FnOnce() + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let thread = thread::Builder::new().name(name.into()).spawn(run)?;
-        Ok(Self(Some((Box::new(stop), thread))))
+        Ok(Self { stop: Some(Box::new(stop)), thread: Some(thread) })
     }
 }
 
 impl Drop for Background {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.0.take() {
+        if let Some((stop, thread)) = self.stop.take().zip(self.thread.take()) {
             stop();
             let _ = thread.join();
         }

@@ -34,8 +34,8 @@ const NO_IP_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr:
 /// ```
 ///
 /// Keep it until [`Lifecycle::wait`] has returned. Dropping it earlier stops it without waiting for
-/// load balancers: it closes its listeners, blocks until the requests under way are finished or 80% of the
-/// grace has passed, and ends its threads. The lifecycle goes on.
+/// load balancers: it closes its listeners, blocks until the requests under way are finished or 80%
+/// of the grace has passed, and ends its threads. The lifecycle goes on.
 #[must_use = "a server stops when it is dropped"]
 pub struct Server {
     running: Arc<RunningServer>,
@@ -50,6 +50,9 @@ impl Server {
     /// Listens on the addresses of `config`. From here on probes are answered, and the app's routes
     /// get 503 until [`serve`](Self::serve).
     ///
+    /// If systemd, supervisord or the old process of a [reload](Self::reload) has passed a socket for
+    /// a listener, that is used instead, and its clients wait until the lifecycle is Ready.
+    ///
     /// # Errors
     ///
     /// Settings that contradict each other, an address that is in use, or no threads to be had.
@@ -59,6 +62,7 @@ impl Server {
 
     /// Like [`bind`](Self::bind), on a listener that the program has made or inherited. It is made
     /// non-blocking, and gets `TCP_NODELAY` and a backlog of 4096. A drain closes only this handle.
+    /// A socket that was passed in `LISTEN_FDS` counts as [shared](Self::from_shared_listener).
     ///
     /// # Errors
     ///
@@ -69,6 +73,21 @@ impl Server {
         life: &Lifecycle,
     ) -> io::Result<Self> {
         Self::start(AppSocket::Own(listener.into()), config, life)
+    }
+
+    /// Like [`from_listener`](Self::from_listener), on a socket that another process keeps open for
+    /// this one's successor. Nothing is accepted until the lifecycle is Ready, a drain waits for no
+    /// load balancer and leaves the queue to the successor, and the backlog stays as it is.
+    ///
+    /// # Errors
+    ///
+    /// As for `bind`.
+    pub fn from_shared_listener(
+        listener: TcpListener,
+        config: &Config,
+        life: &Lifecycle,
+    ) -> io::Result<Self> {
+        Self::start(AppSocket::Shared(listener.into()), config, life)
     }
 
     fn start(socket: AppSocket, config: &Config, life: &Lifecycle) -> io::Result<Self> {
@@ -121,13 +140,29 @@ impl Server {
         Ok(())
     }
 
-    /// The address that it listens on, with the port that it got if it asked for port 0.
+    /// Starts this program again, and hands it the listeners of every server of the lifecycle, as
+    /// [`Config::reload_signal`] does. The new process gets each one from [`bind`](Self::bind) with
+    /// the same address.
+    ///
+    /// This blocks until the new process is Ready, and returns its id. The lifecycle's drain has then
+    /// begun, with no failed readiness and no announcement: call [`Lifecycle::wait`], and exit.
+    ///
+    /// # Errors
+    ///
+    /// The new process could not be started, crashed, or was not Ready within the grace; another
+    /// reload is under way; the lifecycle is not Ready; or this is process 1. Nothing has changed.
+    pub fn reload(&self) -> io::Result<u32> {
+        self.host.reload()
+    }
+
+    /// The address that it listens on, with the port that it got if it asked for port 0. On a Unix
+    /// socket it is `0.0.0.0:0`, and of several inherited sockets it is that of the first.
     #[must_use]
     pub fn local_addr(&self) -> SocketAddr {
         self.local_addr
     }
 
-    /// The address of the admin listener, if there is one.
+    /// The address of the admin listener, if there is one on TCP.
     #[must_use]
     pub fn admin_addr(&self) -> Option<SocketAddr> {
         self.admin_addr

@@ -154,3 +154,16 @@ fn the_report_marks_every_failure_and_step_and_keeps_text_as_text() {
         assert!(!page.contains(unwanted), "{unwanted:?} in\n{page}");
     }
 }
+
+#[test]
+fn a_restart_on_an_inherited_socket_loses_nothing() {
+    let result = drill(&["--json", "--scenario=socket-restart"], &testbed()).exits(0).json();
+    assert_eq!(result["failed"], 0);
+}
+
+#[test]
+fn a_reload_loses_nothing() {
+    let mut command = command(&["--json", "--scenario=reload"], &testbed());
+    let result = Ended::of(command.env("LAMEDUCK_RELOAD_SIGNAL", "SIGHUP")).exits(0).json();
+    assert_eq!(result["failed"], 0);
+}

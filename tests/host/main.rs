@@ -1,0 +1,13 @@
+//! One host: sockets that a supervisor holds, reloads, Unix sockets, platforms and proxies.
+#![cfg(target_os = "linux")]
+
+mod inherited;
+mod notify;
+mod platform;
+mod programs;
+mod proxies;
+mod reload;
+mod service;
+mod supervisord;
+mod systemd;
+mod unix;

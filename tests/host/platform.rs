@@ -1,0 +1,81 @@
+//! What `run` makes of the platform, and of its signals.
+
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::thread;
+use std::time::Instant;
+
+use support::load::{Traffic, under_load_of};
+use support::{Signal, eventually, get, ms};
+
+use crate::programs::hello;
+use crate::service::Service;
+
+fn start(command: &mut Command, variables: &[(&str, &str)]) -> Service {
+    command.env("LAMEDUCK_ADDR", "127.0.0.1:0").envs(variables.iter().copied());
+    Service::start(command, Stdio::null())
+}
+
+/// Stops one of two instances with SIGINT, behind a load balancer that learns of it a second late.
+fn failures_after_sigint(variables: &[(&str, &str)]) -> Vec<String> {
+    let [mut leaving, staying] = [0, 1].map(|_| start(&mut Command::new(hello()), variables));
+    let routes = Mutex::new(vec![leaving.addr(), staying.addr()]);
+    let route = || {
+        let mut routes = routes.lock().unwrap();
+        routes.rotate_left(1);
+        routes[0]
+    };
+    let stop = || {
+        let start = Instant::now();
+        leaving.signal(Signal::INT);
+        thread::sleep(ms(1000));
+        *routes.lock().unwrap() = vec![staying.addr()];
+        assert_eq!(leaving.wait(), Some(0));
+        println!("the stop took {:.2?}", start.elapsed());
+    };
+    let tally = under_load_of(Traffic::Hello, route, stop);
+    println!("{tally}");
+    tally.failures
+}
+
+#[test]
+fn sigint_is_a_full_drain_on_fly() {
+    assert_eq!(failures_after_sigint(&[("FLY_APP_NAME", "shop")]), [""; 0]);
+}
+
+#[test]
+fn sigint_is_a_full_drain_on_nomad() {
+    assert_eq!(failures_after_sigint(&[("NOMAD_ALLOC_ID", "5456bd7a")]), [""; 0]);
+}
+
+#[test]
+fn sigint_waits_for_no_balancer_once_the_platform_is_overruled() {
+    let variables = [("FLY_APP_NAME", "shop"), ("LAMEDUCK_PLATFORM", "none")];
+    assert_ne!(failures_after_sigint(&variables), [""; 0]);
+}
+
+#[test]
+fn one_line_says_what_was_assumed() {
+    let service = start(&mut Command::new(hello()), &[("K_SERVICE", "shop")]);
+    let line = service.await_log("the platform is ");
+    assert!(line.starts_with("cloud-run (detected") && line.contains("within 10s"), "{line}");
+}
+
+#[test]
+fn sighup_starts_a_drain() {
+    let variables = [("LAMEDUCK_DRAIN_MIN", "60s")];
+    let service = start(Command::new("env").arg("--default-signal=HUP").arg(hello()), &variables);
+    service.signal(Signal::HUP);
+    eventually("readiness fails", || get(service.addr(), "/readyz").status == 503);
+    assert_eq!(get(service.addr(), "/").status, 200);
+}
+
+#[test]
+fn sighup_stays_ignored_under_nohup() {
+    let variables = [("LAMEDUCK_DRAIN_MIN", "0"), ("LAMEDUCK_DRAIN_QUIET", "0")];
+    let mut service =
+        start(Command::new("env").arg("--ignore-signal=HUP").arg(hello()), &variables);
+    service.signal(Signal::HUP);
+    service.stop();
+    assert!(service.await_log("drain 1/6").contains("SIGTERM"));
+}

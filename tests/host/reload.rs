@@ -1,0 +1,257 @@
+//! A reload hands the listeners to a new process, or changes nothing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use lameduck::{Config, Lifecycle, Response, Server};
+use support::load::{Traffic, under_load_of};
+use support::{Client, Signal, Testbed, await_all_read, await_refusal, eventually, get};
+use tempfile::TempDir;
+
+use crate::programs::{
+    DRAIN_MIN, activate, hello, install, install_script, let_load_run, listener, program, routes,
+    served_by,
+};
+use crate::service::Service;
+
+fn reloadable(command: &mut Command) -> &mut Command {
+    command.env("LAMEDUCK_ADDR", "127.0.0.1:0").env("LAMEDUCK_ADMIN_ADDR", "127.0.0.1:0");
+    command.env("LAMEDUCK_RELOAD_SIGNAL", "SIGHUP")
+}
+
+/// A service that was started through a symbolic link, which a test points at the next release.
+struct Deployment {
+    service: Service,
+    link: PathBuf,
+    folder: TempDir,
+}
+
+impl Deployment {
+    fn of(release: &Path, settings: &[(&str, &str)]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let link = folder.path().join("app");
+        install(&link, release);
+        let mut command = Command::new(&link);
+        reloadable(&mut command).envs(settings.iter().copied());
+        Self { service: Service::start(&mut command, Stdio::null()), link, folder }
+    }
+
+    /// Starts a reload, and returns the id of the new process.
+    fn start_reload(&self) -> u32 {
+        self.service
+            .logs_after(" as process ", || self.service.signal(Signal::HUP))
+            .parse()
+            .unwrap()
+    }
+
+    /// Reloads, and returns why that failed.
+    fn failed_reload(&self) -> String {
+        self.service.logs_after("the reload failed: ", || self.service.signal(Signal::HUP))
+    }
+}
+
+fn exists(id: u32) -> bool {
+    Path::new(&format!("/proc/{id}")).exists()
+}
+
+/// The descriptors of a process, leaving out its connections.
+fn descriptors(id: u32) -> usize {
+    let tcp = fs::read_to_string("/proc/net/tcp").unwrap();
+    let is_connection = |target: PathBuf| {
+        let inode = target.to_str().and_then(|text| text.strip_prefix("socket:["));
+        let mut sockets = tcp.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+        inode.is_some_and(|inode| {
+            sockets.any(|s| s[3] != "0A" && inode.strip_suffix(']') == Some(s[9]))
+        })
+    };
+    let entries = fs::read_dir(format!("/proc/{id}/fd")).unwrap().flatten();
+    entries.filter(|entry| !fs::read_link(entry.path()).is_ok_and(is_connection)).count()
+}
+
+fn reload_under_load(service: &mut Service, times: u32) {
+    let (addr, at_first) = (service.addr(), descriptors(service.current));
+    let mut longest = Duration::ZERO;
+    let reload = || {
+        for _reload in 0..times {
+            let_load_run();
+            let start = Instant::now();
+            service.reload();
+            longest = longest.max(start.elapsed());
+        }
+    };
+    let tally = under_load_of(Traffic::Hello, || addr, reload);
+    assert_eq!(tally.failures, [""; 0]);
+    assert_eq!(tally.late, 0, "a response said ReadOnly");
+    eventually("no descriptor has leaked", || descriptors(service.current) <= at_first);
+    let at_last = descriptors(service.current);
+    println!("{tally}; the longest reload took {longest:.2?}");
+    println!("{at_first} descriptors at first, and {at_last} at last");
+}
+
+#[test]
+fn reloads_under_load_lose_nothing() {
+    reload_under_load(&mut Deployment::of(hello(), &[]).service, 5);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_hundred_reloads_lose_nothing_and_leak_no_descriptor() {
+    reload_under_load(&mut Deployment::of(hello(), &[]).service, 100);
+}
+
+#[test]
+fn a_supervisors_socket_stays_shared_through_reloads() {
+    let (listener, addr) = listener();
+    let mut command = Command::new(hello());
+    let stdin = activate(&mut command, &[&listener]);
+    let mut service = Service::start(command.env("LAMEDUCK_RELOAD_SIGNAL", "SIGHUP"), stdin);
+    reload_under_load(&mut service, 2);
+    let start = Instant::now();
+    service.stop();
+    assert!(start.elapsed() < DRAIN_MIN);
+    Client::connect(addr);
+}
+
+#[test]
+fn the_successor_is_the_new_release_and_later_drains_as_usual() {
+    let mut deployment = Deployment::of(hello(), &[("LAMEDUCK_DRAIN_MIN", "60s")]);
+    let (addr, admin) = (deployment.service.addr(), deployment.service.admin_addr());
+    assert_eq!(get(addr, "/bytes?n=1").status, 404);
+    install(&deployment.link, Testbed::path());
+    deployment.service.reload();
+    assert_eq!(get(addr, "/bytes?n=1").status, 200);
+    assert_eq!(get(admin, "/readyz").status, 200);
+
+    // The listener is its own again, so it goes on serving while readiness fails.
+    deployment.service.signal(Signal::TERM);
+    eventually("readiness fails", || get(addr, "/readyz").status == 503);
+    assert_eq!(get(addr, "/").header("readonly"), Some("true"));
+}
+
+#[test]
+fn the_old_process_finishes_its_work_and_never_fails_readiness() {
+    let mut deployment = Deployment::of(Testbed::path(), &[("LAMEDUCK_DRAIN_IDLE", "20s")]);
+    let service = &mut deployment.service;
+    let (addr, admin) = (service.addr(), service.admin_addr());
+    let [mut slow, mut probe] = [addr, addr].map(Client::connect);
+    probe.get("/readyz").unwrap();
+    slow.send("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 2\r\n\r\na").unwrap();
+    await_all_read(addr);
+
+    let old = service.hand_over(|service| service.signal(Signal::HUP));
+    assert_eq!(probe.get("/readyz").unwrap().status, 200);
+    for _probe in 0..20 {
+        assert_eq!([addr, admin].map(|addr| get(addr, "/readyz").status), [200, 200]);
+    }
+    let reply = slow.send("b").unwrap().reply().unwrap();
+    assert_eq!((reply.text(), reply.header("readonly"), reply.closes()), ("ab", None, true));
+    drop((slow, probe));
+    assert_eq!(service.wait_for(old), Some(0));
+}
+
+#[test]
+fn a_release_that_is_missing_crashes_or_hangs_leaves_the_old_process_serving() {
+    let mut deployment = Deployment::of(hello(), &[("LAMEDUCK_GRACE", "2s")]);
+    let (addr, before) = (deployment.service.addr(), descriptors(deployment.service.current));
+    let fail_in_each_way = || {
+        fs::remove_file(&deployment.link).unwrap();
+        assert!(deployment.failed_reload().contains("No such file"));
+        install_script(&deployment.link, "exit 3");
+        assert!(deployment.failed_reload().contains("ended before it was ready (exit status: 3)"));
+        install_script(&deployment.link, "trap '' TERM; exec sleep 600");
+        let reason = deployment.failed_reload();
+        assert!(reason.contains("was not ready within 2s"), "{reason}");
+        assert!(!exists(reason.split(' ').nth(1).unwrap().parse().unwrap()));
+    };
+    let tally = under_load_of(Traffic::Hello, || addr, fail_in_each_way);
+    assert_eq!((tally.failures, tally.late), (vec![], 0));
+    eventually("no descriptor has leaked", || descriptors(deployment.service.current) <= before);
+
+    install(&deployment.link, hello());
+    deployment.service.reload();
+    assert_eq!(get(addr, "/").status, 200);
+}
+
+#[test]
+fn one_reload_runs_at_a_time() {
+    let mut deployment = Deployment::of(hello(), &[]);
+    let go = deployment.folder.path().join("go");
+    let script = format!("until [ -e {go:?} ]; do sleep 0.02; done; exec {:?}", hello());
+    install_script(&deployment.link, &script);
+    let successor = deployment.start_reload();
+    deployment.service.signal(Signal::HUP);
+    deployment.service.signal(Signal::HUP);
+    let old = deployment.service.hand_over(|_| fs::write(&go, "").unwrap());
+    assert_eq!(deployment.service.wait_for(old), Some(0));
+    assert_eq!(deployment.service.current, successor);
+    assert_eq!(deployment.service.log().matches("reloading: started").count(), 1);
+}
+
+#[test]
+fn sigterm_during_a_reload_ends_both_processes() {
+    let settings = [("LAMEDUCK_DRAIN_MIN", "0"), ("LAMEDUCK_DRAIN_QUIET", "0")];
+    let mut deployment = Deployment::of(hello(), &settings);
+    install_script(&deployment.link, "exec sleep 600");
+    let successor = deployment.start_reload();
+    deployment.service.stop();
+    assert!(!exists(successor));
+    await_refusal(deployment.service.addr());
+}
+
+#[test]
+fn a_successor_takes_over_from_an_old_process_that_was_killed() {
+    let mut deployment = Deployment::of(hello(), &[("LAMEDUCK_DRAIN_MIN", "60s")]);
+    let (addr, go) = (deployment.service.addr(), deployment.folder.path().join("go"));
+    let script = format!("until [ -e {go:?} ]; do sleep 0.02; done; exec {:?}", hello());
+    install_script(&deployment.link, &script);
+    deployment.start_reload();
+    deployment.service.signal(Signal::KILL);
+    assert_eq!(deployment.service.wait(), None);
+    fs::write(go, "").unwrap();
+    assert_eq!(get(addr, "/").status, 200);
+}
+
+#[test]
+fn an_embedder_reloads_all_its_servers_with_a_method_and_announces_nothing() {
+    let mut command = program(|| {
+        let config = Config::default().addr(([127, 0, 0, 1], 0));
+        let life = Lifecycle::new(&config);
+        life.on_drain("announcement", |_| Ok(eprintln!("the drain was announced")));
+        life.on_stop("clean-up", |_| Ok(eprintln!("the clean-up ran")));
+        let (first, second) = (Server::bind(&config, &life)?, Server::bind(&config, &life)?);
+        assert!(first.reload().unwrap_err().to_string().contains("not ready yet"));
+        eprintln!("the servers are at {} {}", first.local_addr(), second.local_addr());
+        let (ask, asked) = mpsc::channel();
+        first.serve(routes().get("/reload", move |_| {
+            ask.send(())?;
+            Ok(Response::text("asked"))
+        }))?;
+        second.serve(routes())?;
+        asked.recv().unwrap();
+        eprintln!("the method gave {}", first.reload()?);
+        Ok(life.wait())
+    });
+    let mut service = Service::start(&mut command, Stdio::null());
+    let addrs = service.await_log("the servers are at ");
+    let addrs: Vec<_> = addrs.split(' ').map(|addr| addr.parse().unwrap()).collect();
+    let old = service.hand_over(|_| drop(get(addrs[0], "/reload")));
+    assert_eq!(service.wait_for(old), Some(0));
+    assert_eq!(service.await_log("the method gave "), service.current.to_string());
+    assert_eq!([served_by(addrs[0]), served_by(addrs[1])], [Some(service.current); 2]);
+    assert_eq!(get(addrs[1], "/reload").status, 404, "each server has its own listener back");
+    service.await_log("the clean-up ran");
+    assert!(!service.log().contains("the drain was announced"));
+}
+
+#[test]
+#[ignore = "needs unshare, and user namespaces"]
+fn process_1_refuses_the_setting() {
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--pid", "--fork"]).arg(hello());
+    let mut service = Service::spawn(reloadable(&mut command), Stdio::null());
+    assert_eq!(service.wait(), Some(1));
+    service.await_log("LAMEDUCK_RELOAD_SIGNAL can't work in process 1");
+}

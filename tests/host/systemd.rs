@@ -1,0 +1,187 @@
+//! The units of `examples/systemd`, under a real systemd.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use support::load::{Traffic, under_load_of};
+use support::{Client, Process, eventually, get, ms};
+use tempfile::TempDir;
+
+use crate::programs::{
+    DRAIN_MIN, free_addr, hello, install, install_script, let_load_run, shipped,
+};
+
+/// The options that only the system's manager can apply. The limits on system calls stay.
+const NEEDS_PRIVILEGE: [&str; 4] = ["DynamicUser", "Protect", "Private", "CapabilityBoundingSet"];
+
+struct Systemd {
+    namespaces: Process,
+    addr: SocketAddr,
+    binary: PathBuf,
+    folder: TempDir,
+}
+
+impl Systemd {
+    /// Starts the example's service, with these lines added to it.
+    fn start(has_socket_unit: bool, lines: &str) -> Self {
+        let (folder, addr) = (TempDir::new().unwrap(), free_addr());
+        let (units, binary) = (folder.path().join("units"), folder.path().join("hello"));
+        install(&binary, hello());
+        let service =
+            shipped("systemd/hello.service", &[("/usr/local/bin/hello", binary.to_str().unwrap())]);
+        let is_kept = |line: &&str| {
+            !NEEDS_PRIVILEGE.iter().any(|option| line.starts_with(option))
+                && (has_socket_unit || !line.contains("hello.socket"))
+        };
+        let service: String =
+            service.lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect();
+        let log = folder.path().join("log");
+        let address = if has_socket_unit { String::new() } else { addr.to_string() };
+        let service = format!(
+            "{service}[Unit]\nStartLimitIntervalSec=0\n[Service]\nStandardOutput=append:{}\n\
+             Environment=LAMEDUCK_ADDR={address}\n{lines}\n",
+            log.display()
+        );
+        fs::create_dir(&units).unwrap();
+        fs::write(units.join("hello.service"), service).unwrap();
+        if has_socket_unit {
+            let socket = shipped("systemd/hello.socket", &[("8080", &addr.to_string())]);
+            fs::write(units.join("hello.socket"), socket).unwrap();
+        }
+
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--mount", "--mount-proc", "--pid", "--kill-child"]);
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/host/user-systemd.sh"));
+        let namespaces = Process::spawn(command.arg(folder.path()));
+        let systemd = Self { namespaces, addr, binary, folder };
+        let control_socket = systemd.folder.path().join("runtime/systemd/private");
+        eventually("systemd starts", || control_socket.exists());
+        systemd.systemctl(&["start"]);
+        systemd
+    }
+
+    /// Runs `systemctl` on the service, in systemd's namespaces, and returns what it prints.
+    #[track_caller]
+    fn systemctl(&self, arguments: &[&str]) -> String {
+        let mut command = Command::new("nsenter");
+        for (kind, file) in [("user", "user"), ("mount", "mnt"), ("pid", "pid_for_children")] {
+            command.arg(format!("--{kind}=/proc/{}/ns/{file}", self.namespaces.id()));
+        }
+        command.args(["--preserve-credentials", "systemctl", "--user"]).args(arguments);
+        command.arg("hello.service").env("XDG_RUNTIME_DIR", self.folder.path().join("runtime"));
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+
+    fn show(&self, property: &str) -> String {
+        self.systemctl(&["show", "--value", "--property", property])
+    }
+
+    fn reload(&self) {
+        let old = self.show("MainPID");
+        self.systemctl(&["reload"]);
+        eventually("the main process changes", || self.show("MainPID") != old);
+        eventually("the reload ends", || self.show("ActiveState") == "active");
+    }
+
+    /// Does `deploy` five times under load, each time beside an idle client.
+    fn assert_loses_nothing(&self, deploy: impl Fn()) {
+        let mut longest = Duration::ZERO;
+        let deploy_five_times = || {
+            for _deploy in 0..5 {
+                let_load_run();
+                let mut idle = Client::connect(self.addr);
+                assert_eq!(idle.get("/").unwrap().status, 200);
+                let start = Instant::now();
+                deploy();
+                longest = longest.max(start.elapsed());
+            }
+        };
+        let tally = under_load_of(Traffic::Hello, || self.addr, deploy_five_times);
+        println!("{tally}; the longest deploy took {longest:.2?}");
+        assert_eq!(tally.failures, [""; 0]);
+        assert_eq!([self.show("ActiveState"), self.show("NRestarts")], ["active", "0"]);
+        assert!(longest < DRAIN_MIN, "{longest:?}");
+    }
+}
+
+impl Drop for Systemd {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("{}", fs::read_to_string(self.folder.path().join("log")).unwrap_or_default());
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs systemd"]
+fn restarts_with_a_socket_unit_lose_nothing() {
+    let systemd = Systemd::start(true, "");
+    assert_eq!(systemd.show("StatusText"), "serving");
+    systemd.assert_loses_nothing(|| drop(systemd.systemctl(&["restart"])));
+    systemd.systemctl(&["stop"]);
+    assert_eq!(systemd.show("Result"), "success");
+}
+
+#[test]
+#[ignore = "needs systemd"]
+fn reloads_and_restarts_can_follow_each_other() {
+    let systemd = Systemd::start(true, "");
+    systemd.assert_loses_nothing(|| {
+        systemd.reload();
+        systemd.systemctl(&["restart"]);
+    });
+}
+
+#[test]
+#[ignore = "needs systemd"]
+fn reloads_lose_nothing_without_a_socket_unit() {
+    let systemd = Systemd::start(false, "");
+    systemd.assert_loses_nothing(|| systemd.reload());
+}
+
+#[test]
+#[ignore = "needs systemd"]
+fn a_failed_reload_shows_in_the_status() {
+    let systemd = Systemd::start(true, "");
+    let main_process = systemd.show("MainPID");
+    install_script(&systemd.binary, "exit 3");
+    systemd.systemctl(&["reload"]);
+    eventually("the status says why", || systemd.show("StatusText").contains("exit status: 3"));
+    eventually("the reload ends", || systemd.show("ActiveState") == "active");
+    assert_eq!(systemd.show("MainPID"), main_process);
+    assert_eq!(get(systemd.addr, "/").status, 200);
+}
+
+#[test]
+#[ignore = "needs systemd"]
+fn a_successor_feeds_the_watchdog() {
+    let systemd = Systemd::start(true, "WatchdogSec=2s");
+    systemd.reload();
+    let main_process = systemd.show("MainPID");
+    thread::sleep(ms(3000));
+    assert_eq!([systemd.show("MainPID"), systemd.show("NRestarts")], [main_process, "0".into()]);
+}
+
+#[test]
+#[ignore = "needs systemd"]
+fn the_whole_unit_is_valid_and_hardened() {
+    let folder = TempDir::new().unwrap();
+    let [service, socket] = ["hello.service", "hello.socket"].map(|name| folder.path().join(name));
+    let text = shipped("systemd/hello.service", &[("/usr/local/bin/hello", "/bin/true")]);
+    fs::write(&service, text).unwrap();
+    fs::write(socket, shipped("systemd/hello.socket", &[])).unwrap();
+    // The exposure runs from 0 to 100, and a unit with no options has 96.
+    for check in [&["verify"][..], &["security", "--offline=true", "--threshold=20"]] {
+        let output = Command::new("systemd-analyze").args(check).arg(&service).output().unwrap();
+        let complaints = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.success() && !complaints.contains("hello."),
+            "{check:?}: {complaints}"
+        );
+    }
+}
