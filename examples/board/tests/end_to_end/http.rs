@@ -1,0 +1,77 @@
+use support::{Client, Reply, get};
+
+use crate::board::{Board, PASSWORD};
+
+const FORM: &str = "Content-Type: application/x-www-form-urlencoded\r\n";
+
+fn request(line: &str, headers: &str, body: &str) -> String {
+    format!("{line} HTTP/1.1\r\nHost: a\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
+}
+
+fn send(board: &Board, line: &str, headers: &str, body: &str) -> Reply {
+    Client::connect(board.first.addr).send(request(line, headers, body)).unwrap().reply().unwrap()
+}
+
+/// Returns the headers with which a member posts forms.
+fn sign_in(board: &Board, name: &str) -> String {
+    let reply = send(board, "POST /sign-in", FORM, &format!("name={name}&password={PASSWORD}"));
+    format!("{FORM}Cookie: {}\r\n", reply.header("set-cookie").unwrap().split(';').next().unwrap())
+}
+
+#[test]
+fn only_a_member_gets_past_the_sign_in_page() {
+    let board = Board::start();
+    let wrong = send(&board, "POST /sign-in", FORM, "name=eve&password=guess");
+    assert_eq!((wrong.status, wrong.header("set-cookie")), (403, None));
+    let forged = sign_in(&board, "eve").replace("eve\r", "ada\r");
+    for line in
+        ["GET /", "POST /tickets", "GET /tickets.csv", "GET /tickets/1/attachment", "GET /events"]
+    {
+        assert_eq!(send(&board, line, &forged, "").header("location"), Some("/sign-in"), "{line}");
+    }
+    assert_eq!(get(board.first.addr, "/static/board.css").status, 200);
+}
+
+#[test]
+fn a_users_text_stays_text_in_the_export() {
+    let board = Board::start();
+    let member = sign_in(&board, "%40ada");
+    for form in ["title=%3D1%2B1&urgent=on", "title=a,%22b%22%0Aé", "title=%09-2"] {
+        assert_eq!(send(&board, "POST /tickets", &member, form).status, 303);
+    }
+    assert_eq!(send(&board, "POST /tickets/1/close", &member, "").status, 303);
+    let expected = "\u{feff}id,title,author,urgent,closed\n1,'=1+1,'@ada,true,true\n\
+        2,\"a,\"\"b\"\"\né\",'@ada,false,false\n3,'-2,'@ada,false,false\n";
+    assert_eq!(send(&board, "GET /tickets.csv", &member, "").text(), expected);
+}
+
+#[test]
+fn a_bad_request_gets_its_status_and_leaves_no_file() {
+    let board = Board::start();
+    let member = sign_in(&board, "ada");
+    assert_eq!(send(&board, "POST /tickets/7/close", &member, "").status, 404);
+    assert_eq!(send(&board, "GET /tickets/7/attachment", &member, "").status, 404);
+
+    let multipart = member.replace(FORM, "Content-Type: multipart/form-data; boundary=x\r\n");
+    let untitled =
+        "--x\r\nContent-Disposition: form-data; name=a; filename=b\r\n\r\nc\r\n--x--\r\n";
+    let reply = send(&board, "POST /tickets", &multipart, untitled);
+    assert_eq!((reply.status, reply.text()), (400, "the form field `title` is missing\n"));
+    for entry in board.data.path().read_dir().unwrap() {
+        assert!(entry.unwrap().file_name().to_str().unwrap().starts_with("board.db"));
+    }
+}
+
+#[test]
+fn live_updates_resume_after_the_last_id() {
+    let board = Board::start();
+    let member = sign_in(&board, "ada");
+    for title in ["title=seen", "title=missed"] {
+        send(&board, "POST /tickets", &member, title);
+    }
+    let mut events = Client::connect(board.first.addr);
+    let resume = request("GET /events?since=0", &format!("{member}Last-Event-ID: 1\r\n"), "");
+    events.send(resume).unwrap().head().unwrap();
+    let event = String::from_utf8(events.chunk().unwrap().unwrap()).unwrap();
+    assert!(event.starts_with("id: 2\n") && event.contains(">missed<"), "{event}");
+}

@@ -1,0 +1,6 @@
+//! The board as a process, over HTTP and in a real browser.
+
+mod board;
+mod browser;
+mod http;
+mod webdriver;
