@@ -176,6 +176,46 @@ fn a_whole_drain_is_flushed_before_the_exit_and_the_consumer_joins_it() {
 
 #[test]
 #[ignore = "needs jaeger-all-in-one"]
+fn a_request_through_a_gateway_is_one_trace_that_joins_its_callers() {
+    const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+    const CALLER: &str = "10f067aa0ba902b7";
+    let jaeger = Jaeger::start();
+    let env = (ENDPOINT, &*jaeger.endpoint());
+    let provider = start_example("stock", &[env], &[]);
+    let gateway = start_example("shop", &[env, ("UPSTREAM", &provider.addr.to_string())], &[]);
+    let mut client = Client::connect(gateway.addr);
+    let untraced = client.get("/shop/milk").unwrap();
+    let headers = format!("Host: a\r\ntraceparent: 00-{TRACE}-{CALLER}-01");
+    client.send(format!("GET /shop/tea HTTP/1.1\r\n{headers}\r\n\r\n")).unwrap();
+    let traced = client.reply().unwrap();
+    drop(client);
+    stop(gateway);
+    stop(provider);
+
+    let outer = "shop:GET /shop/{item}";
+    let inner = format!("{outer} > stock:GET /stock/{{item}}");
+    let mut traces = Vec::new();
+    eventually("both requests have a span of the provider under the gateway's", || {
+        traces = jaeger.traces("stock");
+        traces.retain(|trace| trace.iter().any(|span| span.path == inner));
+        traces.len() == 2
+    });
+    for (reply, has_caller) in [(untraced, false), (traced, true)] {
+        assert_eq!(reply.text(), "in stock");
+        let id = reply.header("x-request-id").unwrap();
+        let has_id = |span: &&Span| span.tag("request.id").is_some_and(|it| it == id);
+        let mut spans = Vec::from_iter(traces.iter().flatten().filter(has_id));
+        spans.sort_by_key(|span| &span.path);
+        assert_eq!(Vec::from_iter(spans.iter().map(|span| &span.path)), [outer, &inner]);
+        assert_eq!(spans[1].json["traceID"] == TRACE, has_caller);
+        assert_eq!(spans[0].json["references"][0]["spanID"] == CALLER, has_caller);
+        assert_eq!(spans[1].tag("http.response.status_code").unwrap(), "200");
+        assert_eq!(spans[1].tag("span.kind").unwrap(), "server");
+    }
+}
+
+#[test]
+#[ignore = "needs jaeger-all-in-one"]
 fn a_notice_that_is_refused_is_an_error_in_jaeger() {
     let jaeger = Jaeger::start();
     let provider = start_example("stock", &[(ENDPOINT, &jaeger.endpoint())], &[("GOAWAY", "true")]);

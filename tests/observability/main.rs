@@ -6,4 +6,5 @@ mod metrics;
 mod notices;
 mod program;
 mod recorder;
+mod requests;
 mod spans;

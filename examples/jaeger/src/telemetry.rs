@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::error::Error;
 
+use lameduck::http::HeaderMap;
+use lameduck::trace::Propagator;
 use lameduck::{Next, Request, Response};
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TracerProvider;
+use opentelemetry_http::{HeaderExtractor, HeaderInjector};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing::{Span, info_span};
@@ -29,6 +32,23 @@ pub fn install() -> Result<SdkTracerProvider, Box<dyn Error>> {
     Ok(provider)
 }
 
+/// W3C Trace Context, for `lameduck::trace::requests_with`.
+pub struct TraceContext;
+
+impl Propagator for TraceContext {
+    fn join(&self, span: &Span, headers: &HeaderMap) {
+        let parent = TraceContextPropagator::new().extract(&HeaderExtractor(headers));
+        if let Err(error) = span.set_parent(parent) {
+            log::debug!("a request's span has no parent: {error}");
+        }
+    }
+
+    fn inject(&self, headers: &mut HeaderMap) {
+        let context = Span::current().context();
+        TraceContextPropagator::new().inject_context(&context, &mut HeaderInjector(headers));
+    }
+}
+
 /// The header for a call that is made in the current span.
 pub fn traceparent() -> Option<String> {
     let mut headers = HashMap::new();
@@ -36,15 +56,12 @@ pub fn traceparent() -> Option<String> {
     headers.remove(TRACEPARENT)
 }
 
-/// Middleware that gives a request a span in its caller's trace, if the caller has one.
+/// Middleware that gives a request a span only if its caller has a trace, as a draining provider has.
 pub fn join_trace(req: &mut Request, next: Next<'_>) -> lameduck::Result<Response> {
-    let Some(traceparent) = req.header(TRACEPARENT) else { return Ok(next.run(req)) };
-    let headers = HashMap::from([(TRACEPARENT.to_owned(), traceparent.to_owned())]);
-    // The pattern and not the path, so that clients can't fill the tracer's list of names.
-    let route = req.route().unwrap_or("unmatched");
-    let span = info_span!("request", otel.name = route, otel.kind = "server");
-    if let Err(error) = span.set_parent(TraceContextPropagator::new().extract(&headers)) {
-        log::debug!("a request's span has no parent: {error}");
+    if req.header(TRACEPARENT).is_none() {
+        return Ok(next.run(req));
     }
+    let span = info_span!("request", otel.name = req.route(), otel.kind = "server");
+    TraceContext.join(&span, req.headers());
     Ok(span.in_scope(|| next.run(req)))
 }
