@@ -87,7 +87,7 @@ fn extensions(
 #[doc = include_str!("../docs/fleet.md")]
 mod fleet_manual {}
 
-#[cfg(all(doctest, feature = "json"))]
+#[cfg(all(doctest, feature = "json", feature = "web"))]
 #[doc = include_str!("../docs/guide.md")]
 mod guide {}
 
