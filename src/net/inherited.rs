@@ -160,20 +160,20 @@ mod tests {
     fn a_name_counts_for_more_than_an_address() {
         assert_eq!(chosen(&["admin", "app"], App, Some("0.0.0.0:1")), [2]);
         assert_eq!(chosen(&["admin", "app"], Admin, None), [1]);
-        assert_eq!(chosen(&["admin"], App, None), []);
+        assert!(chosen(&["admin"], App, None).is_empty());
     }
 
     #[test]
     fn an_address_that_the_user_set_takes_only_its_own_socket() {
         assert_eq!(chosen(&["", "web"], App, Some("127.0.0.1:2")), [2]);
         assert_eq!(chosen(&["", ""], Admin, Some("0.0.0.0:1")), [1]);
-        assert_eq!(chosen(&[""], App, Some("127.0.0.1:9")), []);
+        assert!(chosen(&[""], App, Some("127.0.0.1:9")).is_empty());
     }
 
     #[test]
     fn with_no_address_the_app_leaves_only_what_is_named_for_another_use() {
         assert_eq!(chosen(&["", "grpc", ""], App, None), [1, 3]);
         assert_eq!(chosen(&["web"], App, None), [1]);
-        assert_eq!(chosen(&["", ""], Admin, None), []);
+        assert!(chosen(&["", ""], Admin, None).is_empty());
     }
 }

@@ -320,15 +320,18 @@ impl<T> Pool<T> {
         }
     }
 
-    /// Tells the threads to end, and drops the jobs that wait. Returns whether every thread ended
-    /// within `patience`.
-    pub fn stop(&self, patience: Duration) -> bool {
+    /// Tells the threads to end, and drops the jobs that wait.
+    pub fn tell_threads_to_end(&self) {
         let mut state = lock(&self.state);
         state.is_stopped = true;
         state.idle.iter().for_each(Thread::unpark);
         let never_run = state.queue.take_all(Instant::now());
         drop(state);
         drop(never_run);
+    }
+
+    /// Returns whether every thread has ended within `patience`.
+    pub fn await_threads(&self, patience: Duration) -> bool {
         let state = lock(&self.state);
         let waited = self.thread_exited.wait_timeout_while(state, patience, |it| it.threads > 0);
         waited.unwrap_or_else(PoisonError::into_inner).0.threads == 0

@@ -133,7 +133,8 @@ impl<C: Connection> Runtime<C> {
         scheduler.pool.monitor_alarm.ring();
         let mut threads = Vec::from_iter(lock(&self.monitor_thread).take());
         let patience = if scheduler.load().running > 0 { PATIENCE_WITH_JOBS } else { PATIENCE };
-        if scheduler.pool.stop(patience) {
+        scheduler.pool.tell_threads_to_end();
+        if scheduler.pool.await_threads(patience) {
             threads.append(&mut lock(&self.pool_threads));
         }
         threads.into_iter().for_each(|thread| _ = thread.join());

@@ -5,7 +5,9 @@
 mod exhaustion;
 mod faults;
 mod memory;
+mod pool;
 mod queue;
+mod routes;
 mod slow;
 
 use std::io::BufReader;

@@ -107,3 +107,33 @@ fn a_request_with_an_effect_is_refused_before_its_handler_or_not_at_all() {
     assert_eq!(runs.try_iter().count(), 5);
     assert_probes_pass(app.addr);
 }
+
+#[test]
+fn subscribers_that_do_not_read_are_dropped_before_one_that_does() {
+    let (opened, senders) = std::sync::mpsc::channel();
+    let routes = Router::new().post("/echo", |req| Ok(Response::bytes(req.bytes()?.to_vec())));
+    let routes = routes.get("/events", move |_| {
+        let (sender, response) = Response::events();
+        opened.send(sender)?;
+        Ok(response)
+    });
+    let app =
+        App::start(support::config().max_buffered(4 * MIB).stall_timeout(PATIENCE * 2), routes);
+    let subscribe = |mut client: Client| {
+        client.send_get("/events").unwrap().head().unwrap();
+        (client, senders.recv().unwrap())
+    };
+    let stalled: Vec<_> = (0..40).map(|_| subscribe(narrow(app.addr))).collect();
+    let (mut reader, to_reader) = subscribe(Client::connect(app.addr));
+
+    // No client falls the 1 MiB behind that would end its stream anyway, and no two events are equal.
+    for round in 0..90 {
+        let event = |number| format!("{round} {number} {}", "x".repeat(10_000));
+        stalled.iter().enumerate().for_each(|(number, (_, to))| _ = to.send(&event(number)));
+        to_reader.send(&event(99)).unwrap();
+        assert_eq!(reader.chunk().unwrap().unwrap(), format!("data: {}\n\n", event(99)).as_bytes());
+    }
+    let still_open = stalled.iter().filter(|(_, sender)| sender.is_open()).count();
+    assert!(still_open < 10, "{still_open}");
+    assert_eq!(Client::connect(app.addr).post("/echo", [0; 50_000]).unwrap().status, 200);
+}

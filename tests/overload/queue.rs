@@ -1,11 +1,14 @@
 //! Every worker is busy.
 
+use std::net::Shutdown;
+use std::thread;
+
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use lameduck::{Config, Response, Router};
 
 use crate::{assert_probes_pass, assert_service_resumes, assert_shed, crowd, take_turn};
 use support::await_all_read;
-use support::{App, Client, PATIENCE, get};
+use support::{App, Client, PATIENCE, get, ms};
 
 /// A server with one worker, whose handlers at `/{name}` block until `release` is dropped.
 struct Jammed {
@@ -33,18 +36,11 @@ impl Jammed {
 
     fn enqueue(&self, name: &str) -> Client {
         let mut client = Client::connect(self.app.addr);
-        // The probe's answer is written just before the request behind it is queued.
+        // The probe's answer is written just after the request behind it is queued.
         let requests =
             ["livez", name].map(|path| format!("GET /{path} HTTP/1.1\r\nHost: a\r\n\r\n"));
         client.send(requests.concat()).unwrap().reply().unwrap();
-        self.settle();
         client
-    }
-
-    /// Lets each event loop take a turn.
-    fn settle(&self) {
-        let loops = std::thread::available_parallelism().unwrap().get().max(4);
-        (0..2 * loops).for_each(|_| assert_eq!(get(self.app.admin, "/livez").status, 200));
     }
 
     fn release(&mut self) {
@@ -53,18 +49,73 @@ impl Jammed {
     }
 }
 
+/// Long enough for a queue to count as standing, and for a close to count as giving up.
+fn let_the_queue_stand() {
+    thread::sleep(ms(250));
+}
+
 #[test]
 fn a_full_queue_sheds_at_once() {
-    let mut server = Jammed::start(support::config().max_queued(2));
-    let queued = ["a", "b"].map(|name| server.enqueue(name));
+    // With no room to wait there is no older request to refuse in place of the new one.
+    let mut server = Jammed::start(support::config().max_queued(0));
     let mut client = Client::connect(server.app.addr);
     (0..100).for_each(|_| assert_shed(&client.get("/shed").unwrap()));
     assert_probes_pass(server.app.addr);
 
     server.release();
-    queued.into_iter().for_each(|mut client| assert_eq!(client.reply().unwrap().text(), "done"));
     assert_eq!(client.get("/").unwrap().status, 200);
-    assert_eq!(Vec::from_iter(server.begun.try_iter()), ["a", "b"]);
+    assert_eq!(server.begun.try_iter().count(), 0);
+}
+
+#[test]
+fn a_standing_queue_serves_the_newest_first_and_refuses_the_oldest() {
+    let mut server = Jammed::start(support::config().max_queued(3));
+    let [mut oldest, b, c] = ["a", "b", "c"].map(|name| server.enqueue(name));
+    let_the_queue_stand();
+    let newest = server.enqueue("d");
+    assert_shed(&oldest.reply().unwrap());
+
+    server.release();
+    for mut client in [b, c, newest] {
+        assert_eq!(client.reply().unwrap().text(), "done");
+    }
+    assert_eq!(Vec::from_iter(server.begun.try_iter()), ["d", "c", "b"]);
+    assert_eq!(oldest.get("/").unwrap().status, 200);
+}
+
+#[test]
+fn a_finite_burst_from_patient_clients_is_served_whole() {
+    let mut server = Jammed::start(support::config());
+    let burst = crowd(server.app.addr, 200, "GET /burst HTTP/1.1\r\nHost: a\r\n\r\n");
+    let_the_queue_stand();
+    server.release();
+    burst.into_iter().for_each(|mut client| assert_eq!(client.reply().unwrap().text(), "done"));
+}
+
+#[test]
+fn a_request_that_waits_for_the_queue_timeout_is_refused_and_never_run() {
+    let mut server = Jammed::start(support::config().queue_timeout(ms(50)));
+    let reply = server.enqueue("late").reply().unwrap();
+    assert_shed(&reply);
+    assert!(reply.text().contains("waited too long"), "{}", reply.text());
+    server.release();
+    assert_eq!(get(server.app.addr, "/").status, 200);
+    assert_eq!(server.begun.try_iter().count(), 0);
+}
+
+#[test]
+fn a_client_that_closes_during_a_long_wait_is_refused_and_one_that_half_closes_is_served() {
+    let mut server = Jammed::start(support::config());
+    let mut half_closer = Client::connect(server.app.addr);
+    half_closer.send_get("/kept").unwrap().stream().shutdown(Shutdown::Write).unwrap();
+    let mut quitter = server.enqueue("dropped");
+    let_the_queue_stand();
+    quitter.stream().shutdown(Shutdown::Write).unwrap();
+    assert_shed(&quitter.reply().unwrap());
+
+    server.release();
+    assert_eq!(half_closer.reply().unwrap().text(), "done");
+    assert_eq!(Vec::from_iter(server.begun.try_iter()), ["kept"]);
 }
 
 #[test]
@@ -72,7 +123,7 @@ fn a_queued_request_whose_connection_was_reset_is_not_run() {
     let mut server = Jammed::start(support::config());
     let [reset, mut kept] = ["reset", "kept"].map(|name| server.enqueue(name));
     reset.reset();
-    server.settle();
+    let_the_queue_stand();
 
     server.release();
     assert_eq!(kept.reply().unwrap().text(), "done");
