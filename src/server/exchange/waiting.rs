@@ -14,7 +14,7 @@ use crate::server::rejections::{
 
 /// TCP shows no difference between a client that has gone and one that has closed only its sending
 /// half. One that half-closes does so right after its request, and one that gives up does so later.
-const HALF_CLOSE_WITHIN: Duration = Duration::from_millis(200);
+const HALF_CLOSE_WITHIN: Duration = Duration::from_millis(100);
 
 pub(in crate::server) enum ResponseStatus {
     /// Write its head, and then call `start_body`.
@@ -180,7 +180,7 @@ impl Exchange {
         } else {
             context.meter.count_response(self.endpoint, handled.response.status(), self.arrived);
         }
-        if self.client.is_unreachable() || (self.client.left() && !self.is_half_closed) {
+        if self.client.left() {
             context.meter.count_client_left(self.endpoint);
         }
     }

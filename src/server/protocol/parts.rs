@@ -14,7 +14,7 @@ use crate::server::exchange::{ConnectionRoom, Exchange, StreamSchedule, Summary}
 use crate::server::job::Turn;
 
 /// The longest time between two looks at whether the client of an endless stream is still there.
-const PEER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const PEER_CHECK_INTERVAL: Duration = Duration::from_secs(15);
 
 pub(in crate::server) struct ConnectionParts {
     pub transport: Transport,
