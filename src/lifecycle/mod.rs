@@ -9,8 +9,6 @@
 //!
 //! The lock order is `Servers`, then `Status` or a view's windows. No other two are held together.
 
-#![allow(dead_code, unused_imports)]
-
 mod driver;
 mod handle;
 mod health;

@@ -5,8 +5,6 @@
 //! background thread hands them to the logger. Use [`error!`], [`warn!`], [`info!`] and [`debug!`]
 //! from here as you would those of `log`.
 
-#![allow(dead_code, unused_macros)]
-
 mod lines;
 mod queue;
 

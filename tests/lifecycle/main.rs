@@ -10,3 +10,4 @@ mod signals;
 mod streams;
 mod traffic;
 mod turnstile;
+mod work;

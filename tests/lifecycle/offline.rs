@@ -96,3 +96,26 @@ fn the_channel_says_ready_and_then_readonly_and_is_not_traffic() {
     drop(client);
     assert_eq!(life.wait().last_request(), None);
 }
+
+#[test]
+fn the_channel_says_unready_while_any_gate_is_shut() {
+    let app = support::App::start(config(), Router::new());
+    let (cache, disk) = (app.life.gate("cache"), app.life.gate("disk"));
+    cache.shut("reloading");
+    let mut client = Client::connect(app.addr);
+    client.send_get("/readyz?watch").unwrap().head().unwrap();
+    let mut expect = |name| {
+        let event = String::from_utf8(client.chunk().unwrap().unwrap()).unwrap();
+        assert_eq!(event, format!("event: {name}\ndata: {name}\n\n"));
+    };
+    expect("unready");
+    disk.shut("full");
+    cache.open();
+    drop(disk);
+    expect("ready");
+    cache.shut("reloading");
+    expect("unready");
+    app.life.drain();
+    cache.open();
+    expect("readonly");
+}

@@ -73,7 +73,6 @@ fn with_stderr_on_a_full_pipe_probes_are_answered_and_sigterm_drains() {
 }
 
 #[test]
-#[ignore = "manual_pending"]
 fn a_logger_that_panics_stops_neither_the_server_nor_the_drain() {
     let mut process = child::spawn(|| {
         install(&Logger(|_| std::panic::resume_unwind(Box::new("the pipe is closed"))));

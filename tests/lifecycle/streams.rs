@@ -8,7 +8,6 @@ use lameduck::{Response, Router};
 use support::{App, Client, PATIENCE, Signal, Testbed, config, eventually, get, ms};
 
 #[test]
-#[ignore = "manual_pending"]
 fn a_stream_whose_client_has_stopped_reading_neither_holds_the_drain_nor_counts_as_lost() {
     let (opened, senders) = mpsc::channel();
     let routes = Router::new().get("/", move |_| {
@@ -33,7 +32,6 @@ fn a_stream_whose_client_has_stopped_reading_neither_holds_the_drain_nor_counts_
 }
 
 #[test]
-#[ignore = "manual_pending"]
 fn streams_end_one_after_another_and_reconnections_are_still_served() {
     const STREAMS: usize = 100;
     let mut server = Testbed::start(&[("DRAIN_QUIET", "")]);

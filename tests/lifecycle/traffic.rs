@@ -72,7 +72,6 @@ fn no_kind_of_traffic_loses_a_request_with_the_default_settings() {
 }
 
 #[test]
-#[ignore = "manual_pending"]
 fn a_pause_of_the_process_is_not_taken_for_silence() {
     let mut server = Testbed::start(&[("DRAIN_QUIET", "1s")]);
     let (failed, _) = play(&server, [every(50, -100..2200), pause(400..1900)].concat());
@@ -98,6 +97,9 @@ fn an_idle_connection_is_closed_while_its_client_can_still_connect_again() {
     let mut server = Testbed::start(&[("DRAIN_MIN", "2500ms"), DEFAULTS[1], DEFAULTS[2]]);
     let mut idle = Client::connect(server.addr);
     idle.get("/").unwrap();
+    // Ending these takes 2 s, which gives this test longer than a real client would need.
+    let mut streams = Vec::from_iter((0..100).map(|_| Client::connect(server.addr)));
+    streams.iter_mut().for_each(|client| _ = client.send_get("/events").unwrap().head().unwrap());
     server.signal(Signal::TERM);
     idle.assert_closed();
     assert_eq!(get(server.addr, "/").status, 200);

@@ -21,7 +21,8 @@ fn the_alerts_use_only_series_that_the_server_has() {
     let app = App::start(config(), Router::new().get("/", |_| Ok(Response::text("hello"))));
     get(app.addr, "/");
     let page = scrape(app.admin);
-    let words = include_str!("../../docs/alerts.yml").split(|c: char| !c.is_alphanumeric() && c != '_');
+    let words =
+        include_str!("../../docs/alerts.yml").split(|c: char| !c.is_alphanumeric() && c != '_');
     let names = Vec::from_iter(words.filter(|word| word.starts_with("lameduck_")));
     assert!(!names.is_empty());
     for name in names {

@@ -1,5 +1,6 @@
-//! `/metrics`, the dashboard and the spans of a drain.
+//! `/metrics`, the alerts, the dashboard and the spans of a drain.
 
+mod alerts;
 mod dashboard;
 mod jaeger;
 mod metrics;

@@ -259,3 +259,27 @@ fn promtool_finds_no_fault_in_the_page() {
     let checked = checked.output().unwrap();
     assert!(checked.status.success(), "{}", String::from_utf8_lossy(&checked.stderr));
 }
+
+#[test]
+fn requests_in_flight_their_wait_and_clients_that_left_are_shown() {
+    let (release, routes) = blocking();
+    let app = App::start(config().workers(1), routes);
+    let value = |series: &str| scrape(app.admin)[series];
+    let in_flight = || value(r#"lameduck_requests_in_flight{route="/block"}"#);
+    assert_eq!([in_flight(), value("lameduck_oldest_request_seconds")], [0.0; 2]);
+
+    let [mut leaving, mut waiting] = [(); 2].map(|()| Client::connect(app.addr));
+    leaving.send_get("/block").unwrap();
+    eventually("one runs", || value("lameduck_busy_workers") == 1.0);
+    waiting.send_get("/block").unwrap();
+    eventually("one waits", || value("lameduck_queue_depth") == 1.0);
+    leaving.reset();
+    thread::sleep(ms(100));
+    assert!(in_flight() == 2.0 && value("lameduck_oldest_request_seconds") >= 0.1);
+
+    drop(release);
+    assert_eq!(waiting.reply().unwrap().status, 200);
+    eventually("none is in flight", || in_flight() == 0.0);
+    assert_eq!(value(r#"lameduck_client_left_total{route="/block"}"#), 1.0);
+    assert!(value("lameduck_queue_wait_seconds_sum") >= 0.1);
+}
