@@ -95,7 +95,9 @@ impl Reloader {
         info!("reloading: started {path:?} as process {id}");
         match self.await_ready(&mut successor).and_then(|adopted| self.hand_over(&adopted)) {
             Ok(()) => {
-                // In this order, systemd knows the successor before it hears from it.
+                // In this order, the successor is systemd's child when systemd learns of it, and
+                // systemd knows of it before it hears from it.
+                successor.detach();
                 self.systemd.hand_over_to(id);
                 successor.release();
                 info!("reloaded: process {id} has taken over");
@@ -118,7 +120,7 @@ impl Reloader {
                 kept_open.push(listener);
             }
         }
-        Successor::start(self.program.command(), offered)
+        Successor::start(self.program.command(), offered, self.systemd.is_listening())
     }
 
     /// Returns the listeners that the successor has adopted.

@@ -1,4 +1,9 @@
 //! The new process of a reload, as the old one sees it.
+//!
+//! Under systemd it is started through a launcher, which is a process that only waits for it. systemd
+//! checks once, on `MAINPID`, whether the new main process is its own child. If not, a later stop
+//! does not wait for that process, and SIGKILL follows SIGTERM at once. So the launcher is killed just
+//! before, which makes systemd the parent.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
@@ -18,7 +23,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Successor {
+    /// The successor, or its launcher.
     child: Child,
+    id: u32,
     channel: UnixStream,
     received: Vec<u8>,
 }
@@ -39,18 +46,30 @@ pub(super) fn describe(socket: impl AsFd) -> io::Result<Descriptor> {
 
 impl Successor {
     /// The caller keeps `listeners` open until this returns.
-    pub fn start(mut command: Command, listeners: Vec<OfferedListener>) -> io::Result<Self> {
-        let (channel, childs_end) = UnixStream::pair()?;
+    pub fn start(
+        mut command: Command,
+        listeners: Vec<OfferedListener>,
+        uses_launcher: bool,
+    ) -> io::Result<Self> {
+        let (mut channel, childs_end) = UnixStream::pair()?;
         channel.set_read_timeout(Some(POLL_INTERVAL))?;
         let offer = Offer { channel: describe(&childs_end)?, listeners };
         let fds = offer.listeners.iter().map(|listener| listener.descriptor.fd);
         sys::pass_on(&mut command, fds.chain([offer.channel.fd]).collect());
+        if uses_launcher {
+            sys::run_in_grandchild(&mut command, offer.channel.fd);
+        }
         let child = command.env(HANDOVER_VARIABLE, offer.encode()).spawn()?;
-        Ok(Self { child, channel, received: Vec::new() })
+        let mut id = child.id().to_ne_bytes();
+        if uses_launcher {
+            // This was written before `exec`, which `spawn` has waited for.
+            channel.read_exact(&mut id)?;
+        }
+        Ok(Self { child, id: u32::from_ne_bytes(id), channel, received: Vec::new() })
     }
 
     pub fn id(&self) -> u32 {
-        self.child.id()
+        self.id
     }
 
     /// Waits a moment for news.
@@ -72,7 +91,15 @@ impl Successor {
         }
     }
 
-    /// Leaves the listeners to it. When this process exits, the supervisor or init adopts it.
+    /// Ends its launcher, if it has one, so that systemd adopts it.
+    pub fn detach(&mut self) {
+        if self.child.id() != self.id {
+            let _ = self.child.kill();
+            let _ = self.child.wait();
+        }
+    }
+
+    /// Leaves the listeners to it.
     pub fn release(mut self) {
         let _ = self.channel.write_all(&[TAKE_OVER]);
     }
@@ -81,7 +108,7 @@ impl Successor {
     /// requests, and gets until `deadline` to finish them.
     pub fn end(mut self, deadline: Instant) {
         let _ = self.channel.write_all(&[GIVE_UP]);
-        sys::terminate(&mut self.child);
+        self.signal(libc::SIGTERM);
         let early_deadline = deadline.min(Instant::now() + TIME_TO_EXIT);
         loop {
             let kill_at = match self.poll() {
@@ -90,10 +117,17 @@ impl Successor {
                 Progress::Ready(_) => deadline,
             };
             if Instant::now() >= kill_at {
-                let _ = self.child.kill();
+                self.signal(libc::SIGKILL);
                 let _ = self.child.wait();
                 return;
             }
+        }
+    }
+
+    fn signal(&mut self, signal: libc::c_int) {
+        // Once it has ended, its id may be another process's.
+        if let Ok(None) = self.child.try_wait() {
+            sys::send_signal(self.id, signal);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -150,11 +150,64 @@ pub(crate) fn pass_on(command: &mut Command, fds: Vec<RawFd>) {
     unsafe { command.pre_exec(keep_open) };
 }
 
-/// Sends SIGTERM to a child that is still running. The standard library sends only SIGKILL.
-pub(crate) fn terminate(child: &mut Child) {
-    if let Ok(None) = child.try_wait() {
-        // SAFETY: it takes two integers. The child has not been reaped, so the id is still its own.
-        unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) };
+/// Has `command` run its program in a grandchild, which writes its process id to `report_to` as four
+/// bytes. The child in between only waits, and exits with the grandchild's code, or with 128 plus the
+/// number of the signal that ended it, as a shell does.
+pub(crate) fn run_in_grandchild(command: &mut Command, report_to: RawFd) {
+    let descriptors = libc::c_int::try_from(descriptor_limit()).unwrap_or(libc::c_int::MAX);
+    let fork = move || {
+        // SAFETY: this process has one thread, and both sides go on to make only system calls.
+        match unsafe { libc::fork() } {
+            -1 => Err(io::Error::last_os_error()),
+            0 => {
+                let id = std::process::id().to_ne_bytes();
+                // SAFETY: the pointer is to as many bytes as the count gives.
+                let written = unsafe { libc::write(report_to, id.as_ptr().cast(), id.len()) };
+                if written < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+            }
+            // SAFETY: this is a child between `fork` and `exec`.
+            grandchild => unsafe { exit_as(grandchild, descriptors) },
+        }
+    };
+    // SAFETY: the closure takes no lock and allocates nothing.
+    unsafe { command.pre_exec(fork) };
+}
+
+/// Lets go of all that this process has from its parent, waits for `child`, and exits as that did.
+///
+/// # Safety
+///
+/// It closes every descriptor, so nothing else may be running in the process.
+unsafe fn exit_as(child: libc::pid_t, descriptors: libc::c_int) -> ! {
+    // SAFETY: each call is async-signal-safe, and each pointer is to a local of the right type.
+    unsafe {
+        // The parent's handlers must not run here.
+        let mut signals: libc::sigset_t = std::mem::zeroed();
+        libc::sigfillset(&raw mut signals);
+        libc::sigprocmask(libc::SIG_SETMASK, &raw const signals, std::ptr::null_mut());
+        // A copy of a connection would keep it open, and `spawn` waits for a pipe to be closed.
+        #[cfg(target_os = "linux")]
+        let are_closed = libc::syscall(libc::SYS_close_range, 0, libc::c_uint::MAX, 0) == 0;
+        #[cfg(not(target_os = "linux"))]
+        let are_closed = false;
+        if !are_closed {
+            (0..descriptors).for_each(|fd| _ = libc::close(fd));
+        }
+        let mut status = 0;
+        libc::waitpid(child, &raw mut status, 0);
+        libc::_exit(match libc::WIFSIGNALED(status) {
+            true => 128 + libc::WTERMSIG(status),
+            false => libc::WEXITSTATUS(status),
+        })
+    }
+}
+
+/// Sends `signal` to one process. The standard library sends only SIGKILL, and only to a child.
+pub(crate) fn send_signal(process_id: u32, signal: libc::c_int) {
+    // Zero and negative numbers would mean groups of processes.
+    if let Ok(id @ 1..) = libc::pid_t::try_from(process_id) {
+        // SAFETY: it takes two integers and touches no memory.
+        unsafe { libc::kill(id, signal) };
     }
 }
 

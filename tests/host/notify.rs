@@ -70,6 +70,16 @@ fn a_reload_changes_the_main_process_and_a_failed_one_says_why() {
     let failure = manager.next();
     assert!(failure.starts_with("READY=1\nSTATUS=the reload failed"), "{failure}");
     assert!(failure.contains("exit status: 3"), "{failure}");
+
+    std::fs::remove_file(&path).unwrap();
+    service.signal(Signal::HUP);
+    assert!(manager.next().starts_with("RELOADING=1"));
+    assert!(manager.next().contains("No such file"));
+
+    install_script(&path, "exec sleep 600");
+    let successor = service.logs_after(" as process ", || service.signal(Signal::HUP));
+    service.stop();
+    assert!(!std::path::Path::new("/proc").join(successor).exists());
 }
 
 #[test]

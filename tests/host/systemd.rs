@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use support::load::{Traffic, under_load_of};
-use support::{Client, Process, eventually, get, ms};
+use support::{Client, Process, await_all_read, eventually, get, ms};
 use tempfile::TempDir;
 
 use crate::programs::{
@@ -135,6 +135,25 @@ fn reloads_and_restarts_can_follow_each_other() {
         systemd.reload();
         systemd.systemctl(&["restart"]);
     });
+}
+
+#[test]
+#[ignore = "needs systemd"]
+fn a_stop_after_a_reload_waits_for_the_drain() {
+    let systemd = Systemd::start(true, "");
+    systemd.reload();
+    let log = || fs::read_to_string(systemd.folder.path().join("log")).unwrap();
+    eventually("the old process stops", || log().contains("stopped at"));
+    let mut slow = Client::connect(systemd.addr);
+    slow.send("GET / HTTP/1.1\r\n").unwrap();
+    await_all_read(systemd.addr);
+    systemd.systemctl(&["stop", "--no-block"]);
+    eventually("the drain waits", || log().matches("stopped accepting").count() == 2);
+    assert_eq!(systemd.show("SubState"), "stop-sigterm");
+    assert_eq!(slow.send("Host: test\r\n\r\n").unwrap().reply().unwrap().status, 200);
+    drop(slow);
+    eventually("the service stops", || systemd.show("ActiveState") == "inactive");
+    assert_eq!(systemd.show("Result"), "success");
 }
 
 #[test]
