@@ -15,10 +15,23 @@ const DURATIONS: &[&str] = &[
     "HEADER_TIMEOUT",
     "STALL_TIMEOUT",
     "IDLE_TIMEOUT",
+    "QUEUE_TIMEOUT",
+    "MAX_CONNECTION_AGE",
 ];
 const SIZES: &[&str] = &["MAX_BODY", "MAX_BUFFERED"];
 /// The addresses are left out, since arbitrary text in one would be looked up in the DNS.
-const OTHERS: &[&str] = &["WORKERS", "LOOPS", "MAX_QUEUED", "MAX_CONNECTIONS", "GOAWAY", "PORT"];
+const OTHERS: &[&str] = &[
+    "WORKERS",
+    "LOOPS",
+    "MAX_QUEUED",
+    "MAX_CONNECTIONS",
+    "GOAWAY",
+    "SOCKET_MODE",
+    "PLATFORM",
+    "RELOAD_SIGNAL",
+    "TRUSTED_PROXIES",
+    "PORT",
+];
 const NUMBERS: &[&str] =
     &["1", "0", "24", "25", "1.5", "0.000000001", "-1", "1e30", "18446744073709551615", ""];
 

@@ -38,17 +38,21 @@ fn greets_with(name: &str, dependency: &str) {
     let addr = std::iter::repeat_with(|| ([127, 0, 0, 1], fastrand::u16(20_000..30_000)).into())
         .find(|addr: &std::net::SocketAddr| std::net::TcpListener::bind(addr).is_ok())
         .unwrap();
-    let mut app = Command::new(target.join("debug").join(name));
+    let mut command = Command::new(target.join("debug").join(name));
     // With `RUST_LOG` unset, `run` writes its own lines.
-    app.env("RUST_LOG", "info");
-    let mut app =
-        Process::spawn(app.env("LAMEDUCK_ADDR", addr.to_string()).env("LAMEDUCK_DRAIN_MIN", "0"));
+    command.env("RUST_LOG", "info");
+    let mut app = Process::spawn(
+        command.env("LAMEDUCK_ADDR", addr.to_string()).env("LAMEDUCK_DRAIN_MIN", "0"),
+    );
     let get = |target| Client::try_connect(addr).and_then(|mut client| client.get(target));
     eventually("it is ready", || get("/readyz").is_ok_and(|reply| reply.status == 200));
     assert_eq!(get("/hello/duck").unwrap().text(), "Hello, duck!");
     app.signal(Signal::TERM);
     assert!(app.wait().success());
     assert_eq!(app.log(), "", "the library prints nothing");
+
+    let unasked = Process::spawn(command.env_remove("RUST_LOG"));
+    unasked.await_log("lameduck] listening on http://");
 }
 
 #[test]

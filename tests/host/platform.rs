@@ -79,3 +79,11 @@ fn sighup_stays_ignored_under_nohup() {
     service.stop();
     assert!(service.await_log("drain 1/6").contains("SIGTERM"));
 }
+
+#[test]
+fn a_bad_setting_is_printed_as_a_sentence() {
+    let output = Command::new(hello()).env("LAMEDUCK_GRACE", "soon").output().unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    let sentence = r#"Error: LAMEDUCK_GRACE="soon" is not a duration; write 30s or 500ms"#;
+    assert_eq!((output.status.code(), stderr.lines().last()), (Some(1), Some(sentence)));
+}

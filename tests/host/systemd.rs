@@ -77,6 +77,10 @@ impl Systemd {
         String::from_utf8(output.stdout).unwrap().trim().into()
     }
 
+    fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+
     fn show(&self, property: &str) -> String {
         self.systemctl(&["show", "--value", "--property", property])
     }
@@ -112,7 +116,7 @@ impl Systemd {
 impl Drop for Systemd {
     fn drop(&mut self) {
         if thread::panicking() {
-            eprintln!("{}", fs::read_to_string(self.folder.path().join("log")).unwrap_or_default());
+            eprintln!("{}", self.log());
         }
     }
 }
@@ -142,13 +146,12 @@ fn reloads_and_restarts_can_follow_each_other() {
 fn a_stop_after_a_reload_waits_for_the_drain() {
     let systemd = Systemd::start(true, "");
     systemd.reload();
-    let log = || fs::read_to_string(systemd.folder.path().join("log")).unwrap();
-    eventually("the old process stops", || log().contains("stopped at"));
+    eventually("the old process stops", || systemd.log().contains("stopped at"));
     let mut slow = Client::connect(systemd.addr);
     slow.send("GET / HTTP/1.1\r\n").unwrap();
     await_all_read(systemd.addr);
     systemd.systemctl(&["stop", "--no-block"]);
-    eventually("the drain waits", || log().matches("stopped accepting").count() == 2);
+    eventually("the drain waits", || systemd.log().matches("stopped accepting").count() == 2);
     assert_eq!(systemd.show("SubState"), "stop-sigterm");
     assert_eq!(slow.send("Host: test\r\n\r\n").unwrap().reply().unwrap().status, 200);
     drop(slow);
@@ -161,6 +164,21 @@ fn a_stop_after_a_reload_waits_for_the_drain() {
 fn reloads_lose_nothing_without_a_socket_unit() {
     let systemd = Systemd::start(false, "");
     systemd.assert_loses_nothing(|| systemd.reload());
+}
+
+/// Nothing holds the socket here, so connections are refused between the two processes.
+#[test]
+#[ignore = "needs systemd, and is slow"]
+fn a_restart_without_a_socket_unit_advises_one() {
+    let systemd = Systemd::start(false, "");
+    let mut idle = Client::connect(systemd.addr);
+    assert_eq!(idle.get("/").unwrap().status, 200);
+    let start = Instant::now();
+    let restart = || drop(systemd.systemctl(&["restart"]));
+    let tally = under_load_of(Traffic::Hello, || systemd.addr, restart);
+    println!("{tally}; the restart took {:.2?}", start.elapsed());
+    let log = systemd.log();
+    assert!(log.contains("socket unit") && log.contains("nothing was abandoned"), "{log}");
 }
 
 #[test]
