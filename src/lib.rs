@@ -27,6 +27,7 @@
 //! | `metrics` | `/metrics` on the admin listener, and an app's own series, in `metrics` |
 //! | `tracing` | A trace of each drain, and a span for each request, in `trace` |
 //! | `web` | Forms, uploads, cookies, static files, compression and CORS, in `web` |
+//! | `tls` | HTTPS on the app's listener, and client certificates |
 //! | `cli` | The program `lameduck drill` |
 
 #[cfg(not(unix))]

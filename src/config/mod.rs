@@ -27,6 +27,8 @@ pub use platform::Platform;
 pub(crate) use proxies::TrustedProxies;
 #[cfg(feature = "fleet")]
 pub(crate) use settings::Fleet;
+#[cfg(feature = "tls")]
+pub(crate) use settings::TlsFiles;
 pub use settings::{Config, Probe};
 pub(crate) use settings::{Secret, Timeouts};
 pub use signal::ReloadSignal;

@@ -16,6 +16,12 @@ pub(crate) trait Peer: Send + Sync {
     /// This end of the connection. A Unix socket has none.
     fn local_addr(&self) -> Option<SocketAddr>;
 
+    /// The chain that the client has shown in the TLS handshake, in DER.
+    #[cfg(feature = "tls")]
+    fn certificates(&self) -> &[Vec<u8>] {
+        &[]
+    }
+
     /// Whether the client has closed or reset the connection.
     fn left(&self) -> bool;
 

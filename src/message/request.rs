@@ -231,6 +231,17 @@ impl Request {
         self.peer.as_ref()?.local_addr()
     }
 
+    /// The certificates that the client has shown, each in DER, with its own first. Needs the feature
+    /// `tls`.
+    ///
+    /// The first is valid and leads to an authority in `LAMEDUCK_TLS_CLIENT_CA`, and the client has
+    /// its key. The others are as the client sent them. Without that setting there are none.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn client_certificates(&self) -> &[Vec<u8>] {
+        self.peer.as_ref().map_or(&[], |peer| peer.certificates())
+    }
+
     /// Whether the client has closed or reset the connection, so that a long handler can give up.
     ///
     /// TCP shows no difference between a client that has gone and one that has closed only its

@@ -6,6 +6,8 @@ mod notify;
 mod process;
 mod socket_file;
 pub(crate) mod sys;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
 mod transport;
 
 pub(crate) use listener::{Listener, ListenerHandle, ListenerRole};

@@ -1,4 +1,5 @@
-//! The byte stream of one connection, over TCP or a Unix socket. It never blocks.
+//! The byte stream of one connection, over TCP or a Unix socket, and with or without TLS. It never
+//! blocks. Its counts of progress are in the socket's bytes, so under TLS they count records.
 
 use std::io::{self, IoSlice, Read};
 use std::net::Shutdown;
@@ -9,6 +10,8 @@ use std::time::Duration;
 use socket2::Socket;
 
 use super::sys;
+#[cfg(feature = "tls")]
+use super::tls::Session;
 
 /// What a poller has reported of a socket. It reports each change only once.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +35,8 @@ pub(crate) struct Transport {
     resets_on_close: bool,
     /// How many bytes the kernel has taken.
     written: u64,
+    #[cfg(feature = "tls")]
+    tls: Option<Box<Session>>,
 }
 
 impl Transport {
@@ -46,6 +51,8 @@ impl Transport {
             is_broken: false,
             resets_on_close: false,
             written: 0,
+            #[cfg(feature = "tls")]
+            tls: None,
         }
     }
 
@@ -67,7 +74,7 @@ impl Transport {
 
     /// Whether a read may give something, be it only the end of the input.
     pub fn is_readable(&self) -> bool {
-        self.is_readable || self.is_read_closed
+        self.is_readable || self.is_read_closed || self.has_decrypted_input()
     }
 
     /// Whether the client has closed its sending half. What it sent before may still be unread.
@@ -82,6 +89,14 @@ impl Transport {
 
     /// Reads what has come, or returns `None` if nothing has. An empty slice is the end of the input.
     pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return self.read_tls(buffer).map(|length| &buffer[..length]);
+        }
+        self.read_socket(buffer).map(|length| &buffer[..length])
+    }
+
+    fn read_socket(&mut self, buffer: &mut [u8]) -> Option<usize> {
         self.is_readable = false;
         let length = match (&*self.socket).read(buffer) {
             Ok(length) => length,
@@ -93,17 +108,27 @@ impl Transport {
         };
         // A short read has emptied the socket, which saves asking again.
         self.is_readable = length == buffer.len();
-        Some(&buffer[..length])
+        Some(length)
     }
 
     /// Asks the kernel, so it also sees input of which the poller has not yet told.
     pub fn has_unread_input(&self) -> bool {
-        self.socket.peek(&mut [std::mem::MaybeUninit::uninit()]).is_ok_and(|length| length > 0)
+        let peek = || self.socket.peek(&mut [std::mem::MaybeUninit::uninit()]);
+        self.has_decrypted_input() || peek().is_ok_and(|length| length > 0)
     }
 
     /// Writes as much of `parts` as there is room for, and returns how much that was. Returns `None`
-    /// if there is no room, or if the transport is broken.
+    /// if there is no room, or if the transport is broken. The next write must then begin with the
+    /// same bytes, because TLS may have sent some of them.
     pub fn write(&mut self, parts: &[IoSlice<'_>]) -> Option<usize> {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return self.write_tls(parts);
+        }
+        self.write_socket(parts)
+    }
+
+    fn write_socket(&mut self, parts: &[IoSlice<'_>]) -> Option<usize> {
         // A host program need not ignore SIGPIPE.
         let sent = match parts {
             [only] => self.socket.send_with_flags(only, libc::MSG_NOSIGNAL),
@@ -124,7 +149,7 @@ impl Transport {
     /// Whether the kernel can copy a file straight to the client. `sendfile` has no flag that prevents
     /// SIGPIPE, so it is not used in a program that this signal would kill.
     pub fn can_send_files(&self) -> bool {
-        cfg!(target_os = "linux") && !sys::has_default_action(libc::SIGPIPE)
+        cfg!(target_os = "linux") && !self.is_tls() && !sys::has_default_action(libc::SIGPIPE)
     }
 
     /// Lends the socket to a job that sends a file. Nothing else may be written until that has ended.
@@ -148,16 +173,21 @@ impl Transport {
     /// The bytes that would be lost if the host's network went away now. A FIN counts as one. What is
     /// written to a Unix socket is with its reader at once.
     pub fn undelivered(&self) -> u64 {
+        self.unacknowledged() + self.unsent_records()
+    }
+
+    fn unacknowledged(&self) -> u64 {
         if self.is_tcp { sys::unacknowledged(&*self.socket) } else { 0 }
     }
 
     /// How many bytes the client has acknowledged in all. This is the measure of progress, because the
     /// kernel takes megabytes that nobody reads.
     pub fn delivered(&self) -> u64 {
-        self.written.saturating_sub(self.undelivered())
+        self.written.saturating_sub(self.unacknowledged())
     }
 
-    /// Closes the sending half, so that the client sees the end of the stream.
+    /// Closes the sending half, so that the client sees the end of the stream. Under TLS that end
+    /// counts as a cut, unless [`Self::send_close_notify`] came first.
     pub fn close_write(&mut self) {
         self.is_broken |= self.socket.shutdown(Shutdown::Write).is_err();
     }
@@ -178,5 +208,107 @@ impl Transport {
     pub fn abort(&mut self) {
         self.set_reset_on_close(true);
         self.is_broken = true;
+    }
+}
+
+#[cfg(feature = "tls")]
+impl Transport {
+    /// Sends all further reads and writes through a session whose handshake is done.
+    pub fn start_tls(&mut self, session: Box<Session>) {
+        self.is_read_closed |= session.has_received_close();
+        self.tls = Some(session);
+    }
+
+    /// Tells a TLS client that it has been sent everything. Returns false while there is no room for
+    /// that. Nothing can be written afterwards, and what is read is no longer decrypted.
+    pub fn send_close_notify(&mut self) -> bool {
+        self.with_session(|session, this| session.close(|bytes| this.write_records(bytes)))
+            .unwrap_or(true)
+    }
+
+    /// Says that what has been written is cut short, so no `close_notify` may follow it.
+    pub fn mark_truncated(&mut self) {
+        if let Some(session) = &mut self.tls {
+            session.mark_truncated();
+        }
+    }
+
+    /// The memory that the buffers of TLS hold, if this transport has TLS.
+    pub fn tls_buffered(&self) -> Option<usize> {
+        self.tls.as_ref().map(|session| session.buffered())
+    }
+
+    /// How many bytes have come of a record that is not yet whole.
+    pub fn undecrypted(&self) -> usize {
+        self.tls.as_ref().map_or(0, |session| session.undecrypted_len())
+    }
+
+    fn is_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    fn has_decrypted_input(&self) -> bool {
+        self.tls.as_ref().is_some_and(|session| session.has_unread())
+    }
+
+    fn unsent_records(&self) -> u64 {
+        self.tls.as_ref().map_or(0, |session| session.unsent_len() as u64)
+    }
+
+    fn read_tls(&mut self, buffer: &mut [u8]) -> Option<usize> {
+        self.with_session(|session, this| {
+            let result = session.read(buffer, |records| this.read_socket(records));
+            // rustls may have an answer of its own, such as an alert.
+            session.flush(|bytes| this.write_records(bytes));
+            this.is_read_closed |= session.has_received_close();
+            this.is_broken |= result.is_err();
+            result.unwrap_or(Some(0))
+        })?
+    }
+
+    fn write_tls(&mut self, parts: &[IoSlice<'_>]) -> Option<usize> {
+        self.with_session(|session, this| {
+            let result = session.write(parts, |bytes| this.write_records(bytes));
+            this.is_broken |= result.is_err();
+            result.ok()?
+        })?
+    }
+
+    fn write_records(&mut self, bytes: &[u8]) -> Option<usize> {
+        self.write_socket(&[IoSlice::new(bytes)])
+    }
+
+    /// Lends the session and the rest of the transport side by side. If `work` panics, the session is
+    /// lost, but so is the event loop with all its connections.
+    fn with_session<T>(&mut self, work: impl FnOnce(&mut Session, &mut Self) -> T) -> Option<T> {
+        let mut session = self.tls.take()?;
+        let result = work(&mut session, self);
+        self.tls = Some(session);
+        Some(result)
+    }
+}
+
+#[cfg(not(feature = "tls"))]
+impl Transport {
+    pub fn send_close_notify(&mut self) -> bool {
+        true
+    }
+
+    pub fn mark_truncated(&mut self) {}
+
+    pub fn undecrypted(&self) -> usize {
+        0
+    }
+
+    fn is_tls(&self) -> bool {
+        false
+    }
+
+    fn has_decrypted_input(&self) -> bool {
+        false
+    }
+
+    fn unsent_records(&self) -> u64 {
+        0
     }
 }

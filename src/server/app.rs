@@ -9,6 +9,8 @@ use crate::config::TrustedProxies;
 use crate::lifecycle::{ShutdownView, State};
 use crate::message::{Rejection, Request, Response};
 use crate::net::ListenerRole;
+#[cfg(feature = "tls")]
+use crate::net::tls::TlsService;
 use crate::router::Table;
 
 /// The user's routes are one `App`, and the pages of the admin listener are another.
@@ -20,6 +22,9 @@ pub(super) struct App {
     pub warnings: Arc<Warnings>,
     pub trusted_proxies: TrustedProxies,
     pub max_body: u64,
+    /// Set if the listeners speak TLS.
+    #[cfg(feature = "tls")]
+    pub tls: Option<TlsService>,
 }
 
 /// The admin listener works from before start-up until after the clean-up, so it gets other answers

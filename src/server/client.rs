@@ -25,6 +25,9 @@ pub(super) struct Client {
     is_unreachable: AtomicBool,
     /// When the route's timeout ends for the current request. No other lock is taken under it.
     timeout_at: Mutex<Option<Instant>>,
+    /// Set by the TLS handshake, before any request.
+    #[cfg(feature = "tls")]
+    certificates: std::sync::OnceLock<Box<[Vec<u8>]>>,
 }
 
 impl Client {
@@ -36,6 +39,8 @@ impl Client {
             has_closed: AtomicBool::new(false),
             is_unreachable: AtomicBool::new(false),
             timeout_at: Mutex::new(None),
+            #[cfg(feature = "tls")]
+            certificates: std::sync::OnceLock::new(),
         }
     }
 
@@ -57,6 +62,11 @@ impl Client {
         self.socket.upgrade().is_none_or(|socket| socket.peer_addr().is_err())
     }
 
+    #[cfg(feature = "tls")]
+    pub fn set_certificates(&self, chain: Vec<Vec<u8>>) {
+        self.certificates.get_or_init(|| chain.into());
+    }
+
     pub fn set_timeout(&self, at: Option<Instant>) {
         *lock(&self.timeout_at) = at;
     }
@@ -69,6 +79,11 @@ impl Peer for Client {
 
     fn local_addr(&self) -> Option<SocketAddr> {
         self.socket.upgrade()?.local_addr().ok()?.as_socket().map(canonical)
+    }
+
+    #[cfg(feature = "tls")]
+    fn certificates(&self) -> &[Vec<u8>] {
+        self.certificates.get().map_or(&[], |chain| chain)
     }
 
     fn left(&self) -> bool {

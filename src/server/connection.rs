@@ -45,7 +45,7 @@ impl Connection {
         let transport = Transport::new(new.socket, new.peer.is_some());
         let client = Arc::new(Client::new(new.peer, transport.socket_handle(), app.clone()));
         let parts = ConnectionParts::new(transport, client, new.surplus_over, new.retires_at);
-        Self { protocol: Some(Protocol::new()), parts, _slot: new.slot }
+        Self { protocol: Some(Protocol::new(app)), parts, _slot: new.slot }
     }
 
     /// Lists what is open on this connection.
@@ -63,6 +63,14 @@ impl Connection {
 
     pub fn has_unread_input(&self) -> bool {
         self.parts.transport.has_unread_input()
+    }
+
+    /// Charges what TLS holds after a turn, and returns how that turn ends.
+    #[cfg(feature = "tls")]
+    fn charge_tls(&mut self, end: TurnEnd, context: &Context, now: Instant) -> TurnEnd {
+        let Some(bytes) = self.parts.transport.tls_buffered() else { return end };
+        let may_close = end != TurnEnd::Yield && self.evictable_since().is_some();
+        if self.parts.charge_tls(bytes, may_close, context, now) { end } else { TurnEnd::Close }
     }
 
     fn drive_protocol(&mut self, context: &mut Context, turn: &mut Turn<'_>) -> TurnEnd {
@@ -119,6 +127,8 @@ impl runtime::Connection for Connection {
     fn advance(&mut self, context: &mut Context, turn: &mut Turn<'_>) -> TurnEnd {
         self.parts.ended.retain_mut(|exchange| !exchange.poll_ended(context, turn));
         let end = self.drive_protocol(context, turn);
+        #[cfg(feature = "tls")]
+        let end = self.charge_tls(end, context, turn.now());
         if end != TurnEnd::Close {
             return end;
         }
@@ -138,5 +148,10 @@ impl runtime::Connection for Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.parts.client.mark_unreachable();
+        // One that is closed between requests, to make room or by a stop, has been sent everything.
+        #[cfg(feature = "tls")]
+        if self.evictable_since().is_some() {
+            self.parts.transport.send_close_notify();
+        }
     }
 }

@@ -16,9 +16,13 @@ use super::context::Context;
 use super::exchange::Summary;
 use super::job::Job;
 use super::meter::{Meter, Series};
+#[cfg(feature = "tls")]
+use super::protocol::ALPN_PROTOCOLS;
 use super::warnings::Warnings;
 use crate::config::{Config, Limits};
 use crate::lifecycle::{Lifecycle, ShutdownView, WorkKind};
+#[cfg(feature = "tls")]
+use crate::net::tls::TlsService;
 use crate::net::{Listener, ListenerRole};
 use crate::runtime::{self, Polls, Runtime, RuntimeSetup, Scheduler};
 
@@ -59,6 +63,13 @@ impl Frontend {
             warnings: common.warnings.clone(),
             trusted_proxies: common.config.trusted_proxies.clone(),
             max_body: limits.body as u64,
+            #[cfg(feature = "tls")]
+            tls: match role {
+                ListenerRole::App => {
+                    TlsService::start(&common.config.tls, ALPN_PROTOCOLS, limits.loops)?
+                }
+                ListenerRole::Admin => None,
+            },
         });
         let connections = ConnectionCount::new(
             setup.connection_limit,

@@ -105,7 +105,11 @@ impl Server {
 
         let running = Arc::new(RunningServer::start(listeners, config, life)?);
         for (role, address) in &addresses {
-            let scheme = if let Address::Tcp(_) = address { "http://" } else { "" };
+            let scheme = match (address, role) {
+                (Address::Tcp(_), ListenerRole::App) if config.tls.cert.is_some() => "https://",
+                (Address::Tcp(_), _) => "http://",
+                _ => "",
+            };
             match role {
                 ListenerRole::App => logging::info!("listening on {scheme}{address}"),
                 ListenerRole::Admin => logging::info!("admin listener on {scheme}{address}"),

@@ -100,6 +100,8 @@ impl RunningServer {
     /// Closes every listener and connection at once, and ends the threads.
     pub fn stop(&self) {
         self.frontends().for_each(|frontend| frontend.runtime.stop());
+        #[cfg(feature = "tls")]
+        self.app.app.tls.iter().for_each(|tls| tls.stop());
     }
 
     pub fn has_stopped(&self) -> bool {

@@ -63,6 +63,8 @@ struct OpenRequest {
     gathered: Vec<u8>,
     /// The memory that the `Request` holds: its head, and its body once that is whole.
     held_by_request: usize,
+    /// Bytes that have arrived and can't be received yet, such as a part of a TLS record.
+    bytes_on_the_way: u32,
     pace: Option<Pace>,
 }
 
@@ -139,6 +141,7 @@ impl Connection {
             expects_continue,
             gathered: Vec::new(),
             held_by_request: held,
+            bytes_on_the_way: 0,
             pace: None,
         });
     }
@@ -232,13 +235,21 @@ impl Connection {
             )),
             ParseState::Head { since, .. } => until(*since.get_or_insert(now) + timeouts.header)
                 .unwrap_or_else(|| timed_out("the request head took too long to arrive")),
-            ParseState::Body(OpenRequest { pace, .. }) => {
-                let pace = pace.get_or_insert(Pace::new(self.received, now));
-                match pace.deadline(self.received, timeouts.stall, now) {
+            ParseState::Body(OpenRequest { pace, bytes_on_the_way, .. }) => {
+                let moved = self.received + u64::from(*bytes_on_the_way);
+                let pace = pace.get_or_insert(Pace::new(moved, now));
+                match pace.deadline(moved, timeouts.stall, now) {
                     Some(deadline) => Wait::Until(deadline),
                     None => timed_out("the request body has stalled"),
                 }
             }
+        }
+    }
+
+    /// Counts bytes as a body's progress that the transport has, but can't pass on yet.
+    pub fn set_bytes_on_the_way(&mut self, bytes: usize) {
+        if let Some(request) = self.open_request() {
+            request.bytes_on_the_way = bytes as u32;
         }
     }
 

@@ -21,6 +21,8 @@ pub(super) fn page(app: &Frontend, series: &Series, limits: &Limits, life: &Life
     series.show(&mut page);
     show_load(app, limits, &mut page);
     show_requests_in_flight(app, &mut page);
+    #[cfg(feature = "tls")]
+    show_certificate(app, &mut page);
     life.show(&mut page);
     let mut response = Response::text(page.into_text());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(Page::CONTENT_TYPE));
@@ -39,6 +41,15 @@ fn show_load(app: &Frontend, limits: &Limits, page: &mut Page) {
     ] {
         page.gauge(name, help).value(&[], value as f64);
     }
+}
+
+#[cfg(feature = "tls")]
+fn show_certificate(app: &Frontend, page: &mut Page) {
+    let Some(tls) = &app.app.tls else { return };
+    let expires = tls.expires().duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+    let help = "When the TLS certificate that is being served expires, in Unix time.";
+    page.gauge("lameduck_tls_certificate_expiry_timestamp_seconds", help)
+        .value(&[], expires.as_secs_f64());
 }
 
 /// These are counted at each scrape, so that a request pays nothing for them.

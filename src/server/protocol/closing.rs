@@ -4,6 +4,8 @@
 //! whatever the client has not yet received. So the server closes its sending half and reads on
 //! (RFC 9112 §9.6). It also waits until the client has acknowledged every byte, because the kernel
 //! can't deliver them once the process has exited and its pod's network is gone.
+//!
+//! Under TLS, `close_notify` goes before the sending half is closed.
 
 use std::time::{Duration, Instant};
 
@@ -24,17 +26,20 @@ pub(in crate::server) struct Closing {
     /// When the client counts as having stopped sending, or `None` once it has closed.
     silent_at: Option<Instant>,
     is_delivered: bool,
+    /// The sending half is still open, because `close_notify` waits for room.
+    must_notify: bool,
 }
 
 impl Closing {
     pub(super) fn new(linger_timeout: Duration, parts: &mut ConnectionParts, now: Instant) -> Self {
         parts.transport.set_reset_on_close(false);
+        let must_notify = !parts.transport.send_close_notify();
         let is_finished = linger_timeout.is_zero() && parts.transport.undelivered() == 0;
-        if !is_finished {
+        if !is_finished && !must_notify {
             parts.transport.close_write();
         }
         let silent_at = (!is_finished).then(|| now + linger_timeout);
-        Self { since: now, linger_timeout, silent_at, is_delivered: is_finished }
+        Self { since: now, linger_timeout, silent_at, is_delivered: is_finished, must_notify }
     }
 
     pub(super) fn step(
@@ -45,6 +50,10 @@ impl Closing {
     ) -> Step {
         let transport = &mut parts.transport;
         let shutdown = &context.app.shutdown;
+        if self.must_notify && transport.send_close_notify() {
+            self.must_notify = false;
+            transport.close_write();
+        }
         if self.silent_at.is_some()
             && transport.is_readable()
             && let Some(discarded) = transport.read(&mut context.read_buffer)
@@ -60,7 +69,8 @@ impl Closing {
         let has_more_input = self.silent_at.is_some() && transport.is_readable();
 
         // The one byte that may be left is the FIN.
-        self.is_delivered = self.is_delivered || transport.undelivered() <= 1;
+        self.is_delivered =
+            self.is_delivered || (!self.must_notify && transport.undelivered() <= 1);
         let look_again_at = if self.is_delivered {
             self.silent_at.filter(|&at| now < at && !shutdown.must_close_admin())
         } else {

@@ -58,6 +58,19 @@ enum InputOutcome {
 }
 
 impl Http1 {
+    /// Sends the refusal in `exchange` for a request that is never parsed, and then closes.
+    #[cfg(feature = "tls")]
+    pub(super) fn refusing(exchange: Box<Exchange>, received: &[u8]) -> Self {
+        let mut http = http1::Connection::default();
+        http.receive(received);
+        Self {
+            http,
+            exchange: Some(exchange),
+            stage: Http1Stage::AwaitingResponse,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn step(
         &mut self,
         parts: &mut ConnectionParts,
@@ -202,6 +215,7 @@ impl Http1 {
         if self.upload.is_none() && !self.http.is_idle() && !context.app.may_start_handler() {
             return Continue(InputOutcome::Failed(STOPPING));
         }
+        self.http.set_bytes_on_the_way(parts.transport.undecrypted());
         let idle_deadline = |since| context.app.idle_deadline(since);
         match self.http.wait(&context.admission.timeouts, idle_deadline, now) {
             // The last read gave a buffer full of blank lines.
@@ -387,6 +401,7 @@ impl Http1 {
                 if encoder == Encoder::UntilClose {
                     parts.transport.abort();
                 }
+                parts.transport.mark_truncated();
                 self.http.abort();
                 self.stage = Http1Stage::Flushing { is_complete: false };
             }

@@ -6,8 +6,12 @@ mod http1;
 mod output;
 mod parts;
 mod step;
+#[cfg(feature = "tls")]
+mod tls_handshake;
 mod variants;
 
 pub(super) use parts::ConnectionParts;
 pub(super) use step::Stop;
+#[cfg(feature = "tls")]
+pub(super) use tls_handshake::ALPN_PROTOCOLS;
 pub(super) use variants::Protocol;

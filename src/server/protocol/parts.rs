@@ -21,6 +21,9 @@ pub(in crate::server) struct ConnectionParts {
     pub client: Arc<Client>,
     /// What the connection's own buffers are charged.
     pub(super) charge: Charge,
+    /// What the buffers of TLS are charged.
+    #[cfg(feature = "tls")]
+    tls_charge: Charge,
     /// Exchanges whose responses are over, and of which a job is still running.
     #[expect(clippy::vec_box, reason = "an exchange is large, and stays in one box for life")]
     pub ended: Vec<Box<Exchange>>,
@@ -52,6 +55,8 @@ impl ConnectionParts {
             transport,
             client,
             charge: Charge::default(),
+            #[cfg(feature = "tls")]
+            tls_charge: Charge::default(),
             ended: Vec::new(),
             surplus_over,
             retires_at,
@@ -83,6 +88,26 @@ impl ConnectionParts {
 
     pub(super) fn try_charge(&mut self, buffered: usize, context: &Context) -> bool {
         context.app.budget.try_charge(&mut self.charge, buffered)
+    }
+
+    /// Charges what TLS holds at the end of a turn. Returns false if that does not fit and the
+    /// connection `may_close`. Otherwise the bytes belong to work that has begun, and have to be held.
+    #[cfg(feature = "tls")]
+    pub fn charge_tls(
+        &mut self,
+        bytes: usize,
+        may_close: bool,
+        context: &Context,
+        now: Instant,
+    ) -> bool {
+        let (budget, warnings) = (&context.app.budget, &context.app.warnings);
+        if !may_close {
+            budget.force_charge(&mut self.tls_charge, bytes);
+        } else if !budget.try_charge(&mut self.tls_charge, bytes) {
+            warnings.warn("no room for a TLS record; see LAMEDUCK_MAX_BUFFERED", &self.client, now);
+            return false;
+        }
+        true
     }
 
     /// Whether the client should be told to open a new connection for its next request.

@@ -4,6 +4,8 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use crate::runtime::TurnEnd;
+#[cfg(feature = "tls")]
+use crate::server::exchange::Exchange;
 
 /// `Continue` means that the driver made progress and can take another step.
 pub(super) type Step = ControlFlow<Stop>;
@@ -20,6 +22,12 @@ pub(in crate::server) enum Transition {
     /// Close without losing what was written. The client counts as having stopped sending after a
     /// silence of `linger_timeout`.
     Closing { linger_timeout: Duration },
+    /// The TLS handshake is done. What the client has sent since is in the transport.
+    #[cfg(feature = "tls")]
+    Http1,
+    /// Send the refusal in `exchange`, for the plain request that begins with `received`.
+    #[cfg(feature = "tls")]
+    Http1Refusal { exchange: Box<Exchange>, received: Vec<u8> },
 }
 
 impl Stop {

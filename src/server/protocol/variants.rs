@@ -6,24 +6,40 @@ use super::closing::Closing;
 use super::http1::Http1;
 use super::parts::ConnectionParts;
 use super::step::{Step, Transition};
+#[cfg(feature = "tls")]
+use super::tls_handshake::TlsHandshake;
+use crate::server::app::App;
 use crate::server::context::Context;
 use crate::server::exchange::{Exchange, Summary};
 use crate::server::job::{ExchangeId, Turn};
 
 #[expect(clippy::large_enum_variant, reason = "HTTP/1 is what nearly every connection speaks")]
 pub(in crate::server) enum Protocol {
+    #[cfg(feature = "tls")]
+    TlsHandshake(TlsHandshake),
     Http1(Http1),
     Closing(Closing),
 }
 
 impl Protocol {
     /// What a new connection speaks first.
-    pub fn new() -> Self {
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+    pub fn new(app: &App) -> Self {
+        #[cfg(feature = "tls")]
+        if app.tls.is_some() {
+            return Self::TlsHandshake(TlsHandshake::default());
+        }
         Self::Http1(Http1::default())
     }
 
     pub fn after(transition: Transition, parts: &mut ConnectionParts, now: Instant) -> Self {
         match transition {
+            #[cfg(feature = "tls")]
+            Transition::Http1 => Self::Http1(Http1::default()),
+            #[cfg(feature = "tls")]
+            Transition::Http1Refusal { exchange, received } => {
+                Self::Http1(Http1::refusing(exchange, &received))
+            }
             Transition::Closing { linger_timeout } => {
                 Self::Closing(Closing::new(linger_timeout, parts, now))
             }
@@ -38,6 +54,8 @@ impl Protocol {
         turn: &mut Turn<'_>,
     ) -> Step {
         match self {
+            #[cfg(feature = "tls")]
+            Self::TlsHandshake(driver) => driver.step(parts, context, turn),
             Self::Http1(driver) => driver.step(parts, context, turn),
             Self::Closing(driver) => driver.step(parts, context, turn.now()),
         }
@@ -51,6 +69,8 @@ impl Protocol {
         turn: &mut Turn<'_>,
     ) {
         match self {
+            #[cfg(feature = "tls")]
+            Self::TlsHandshake(_) => {}
             Self::Http1(driver) => driver.abandon(parts, context, turn),
             Self::Closing(_) => {}
         }
@@ -58,6 +78,8 @@ impl Protocol {
 
     pub fn exchange(&mut self, id: ExchangeId) -> Option<&mut Exchange> {
         match self {
+            #[cfg(feature = "tls")]
+            Self::TlsHandshake(_) => None,
             Self::Http1(driver) => driver.exchange().filter(|exchange| exchange.id() == id),
             Self::Closing(_) => None,
         }
@@ -66,6 +88,8 @@ impl Protocol {
     /// Lists the unfinished work, or says that there is none.
     pub fn summarize(&self, parts: &ConnectionParts, list: &mut Vec<Summary>) {
         match self {
+            #[cfg(feature = "tls")]
+            Self::TlsHandshake(driver) => list.push(driver.summary(parts)),
             Self::Http1(driver) => list.push(driver.summary(parts)),
             Self::Closing(driver) => list.push(driver.summary(parts)),
         }
@@ -74,6 +98,8 @@ impl Protocol {
     /// From when the connection may be closed to make room, if that would cut no request or response.
     pub fn evictable_since(&self) -> Option<Instant> {
         match self {
+            #[cfg(feature = "tls")]
+            Self::TlsHandshake(driver) => driver.evictable_since(),
             Self::Http1(driver) => driver.evictable_since(),
             Self::Closing(driver) => driver.evictable_since(),
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::PATIENCE;
 
 /// One connection.
-pub struct Client(pub BufReader<TcpStream>);
+pub struct Client<S = TcpStream>(pub BufReader<S>);
 
 #[derive(Debug)]
 pub struct Reply {
@@ -41,8 +41,16 @@ impl Client {
         self.0.get_ref()
     }
 
+    /// Closes with a reset.
+    pub fn reset(self) {
+        socket2::SockRef::from(self.stream()).set_linger(Some(Duration::ZERO)).unwrap();
+    }
+}
+
+impl<S: Read + Write> Client<S> {
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<&mut Self> {
-        self.stream().write_all(bytes.as_ref())?;
+        self.0.get_mut().write_all(bytes.as_ref())?;
+        self.0.get_mut().flush()?;
         Ok(self)
     }
 
@@ -113,11 +121,6 @@ impl Client {
     #[track_caller]
     pub fn assert_closed(&mut self) {
         assert_eq!(String::from_utf8_lossy(self.0.fill_buf().unwrap()), "");
-    }
-
-    /// Closes with a reset.
-    pub fn reset(self) {
-        socket2::SockRef::from(self.stream()).set_linger(Some(Duration::ZERO)).unwrap();
     }
 }
 

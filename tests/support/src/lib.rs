@@ -10,6 +10,8 @@ mod process;
 pub mod scale_in;
 #[cfg(feature = "fleet")]
 pub mod standins;
+#[cfg(feature = "tls")]
+pub mod tls;
 mod vitals;
 
 use std::net::{Ipv4Addr, SocketAddr};

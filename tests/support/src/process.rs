@@ -153,7 +153,8 @@ impl Testbed {
         let variables =
             base.iter().chain(settings).map(|(name, value)| (format!("LAMEDUCK_{name}"), value));
         let process = Process::spawn(command.envs(variables).env("RUST_LOG", "info"));
-        let addr = process.await_log("listening on http://").parse().unwrap();
+        let url = process.await_log("listening on http");
+        let addr = url.split_once("://").unwrap().1.parse().unwrap();
         let admin = process.await_log("admin listener on http://").parse().unwrap();
         process.await_log("] ready");
         Self { process, addr, admin }

@@ -1,0 +1,125 @@
+//! Turns the certificate files into what rustls needs for a handshake.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::CertificateDer;
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::{Error, RootCertStore, ServerConfig};
+use x509_cert::der::Decode;
+use x509_cert::{Certificate, Version};
+
+use super::pem::PemFile;
+use crate::logging;
+
+/// Where an identity comes from.
+pub(super) struct IdentitySource {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: Option<PathBuf>,
+    /// What ALPN offers, best first.
+    pub protocols: &'static [&'static str],
+}
+
+/// What the files held at one moment.
+#[derive(Clone, PartialEq)]
+pub(super) struct Snapshot {
+    cert: PemFile,
+    key: PemFile,
+    client_ca: Option<PemFile>,
+}
+
+/// The server's certificate and key, and the clients that it accepts.
+#[derive(Clone)]
+pub(super) struct Identity {
+    pub config: Arc<ServerConfig>,
+    /// When the server's own certificate expires.
+    pub expires: SystemTime,
+}
+
+impl IdentitySource {
+    pub fn read(&self) -> Result<Snapshot, String> {
+        let client_ca = self.client_ca.as_ref().map(|path| PemFile::read("TLS_CLIENT_CA", path));
+        Ok(Snapshot {
+            cert: PemFile::read("TLS_CERT", &self.cert)?,
+            key: PemFile::read("TLS_KEY", &self.key)?,
+            client_ca: client_ca.transpose()?,
+        })
+    }
+
+    pub fn load(&self, files: &Snapshot) -> Result<Identity, String> {
+        // The provider is named, because rustls has no default in a program that builds two.
+        let provider = Arc::new(aws_lc_rs::default_provider());
+        let key = files.key.private_key()?;
+        let chain = files.cert.certificates()?;
+        let expires = expiry(&chain[0]).map_err(|fault| files.cert.fault(&fault))?;
+        let verifier = match &files.client_ca {
+            Some(file) => client_verifier(file, &provider)?,
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .expect("this provider supports the default versions")
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, key)
+            .map_err(|error| explain_unusable_pair(&error, files))?;
+        config.alpn_protocols = self.protocols.iter().map(|&name| name.into()).collect();
+        Ok(Identity { config: Arc::new(config), expires })
+    }
+}
+
+impl Identity {
+    /// An expired certificate is served all the same, since a server that stays down helps nobody.
+    pub fn log(&self, which: &str) {
+        let date = httpdate::fmt_http_date(self.expires);
+        if self.expires < SystemTime::now() {
+            logging::warn!("{which} expired on {date}, so clients will refuse it");
+        } else {
+            logging::info!("{which} is valid until {date}");
+        }
+    }
+}
+
+fn expiry(der: &CertificateDer<'_>) -> Result<SystemTime, String> {
+    let certificate = Certificate::from_der(der)
+        .map_err(|error| format!("begins with a certificate that is malformed: {error}"))?;
+    let fields = certificate.tbs_certificate();
+    if fields.version() != Version::V3 {
+        return Err("has a certificate that is not X.509 version 3; issue it again with a \
+                    subjectAltName, which clients need too"
+            .into());
+    }
+    Ok(UNIX_EPOCH + fields.validity().not_after.to_unix_duration())
+}
+
+fn client_verifier(
+    file: &PemFile,
+    provider: &Arc<CryptoProvider>,
+) -> Result<Arc<dyn ClientCertVerifier>, String> {
+    let unusable = |error: String| file.fault(&format!("has an unusable certificate: {error}"));
+    let mut roots = RootCertStore::empty();
+    for certificate in file.certificates()? {
+        roots.add(certificate).map_err(|error| unusable(error.to_string()))?;
+    }
+    let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+    builder.build().map_err(|error| unusable(error.to_string()))
+}
+
+fn explain_unusable_pair(error: &Error, files: &Snapshot) -> String {
+    match error {
+        Error::InconsistentKeys(_) => files.key.fault(
+            "does not match the first certificate in LAMEDUCK_TLS_CERT; give the key of that \
+             certificate, and put the server's own certificate before those of its issuers",
+        ),
+        Error::InvalidCertificate(cause) => {
+            files.cert.fault(&format!("begins with an unusable certificate: {cause}"))
+        }
+        _ => files.key.fault(
+            "has a key that is damaged or not supported; use RSA of 2048 to 8192 bits, ECDSA on \
+             P-256, P-384 or P-521, or Ed25519",
+        ),
+    }
+}
