@@ -99,6 +99,11 @@ impl InlineSlot {
         self.mean_nanos.load(Relaxed) < QUICK_NANOS
     }
 
+    /// Whether jobs are quick, and none that began inline is still running without the role.
+    pub fn has_no_slow_jobs(&self) -> bool {
+        self.jobs_are_quick() && self.reassigned.load(Relaxed) == 0
+    }
+
     pub fn record_time(&self, took: Duration) {
         let mean = self.mean_nanos.load(Relaxed);
         let nanos = took.min(LONGEST_SCORED).subsec_nanos();

@@ -14,6 +14,11 @@ use crate::net::ThreadId;
 
 const TICK: Duration = Duration::from_millis(1);
 
+/// Each tick interrupts a busy core. So after this many in a row that found nothing to do, the monitor
+/// ticks more slowly, until it finds something or the server falls idle.
+const CALM_TICKS: u32 = 100;
+const CALM_TICK: Duration = Duration::from_millis(8);
+
 /// How much longer a job that a tick has found running may keep its loop from polling.
 const PATIENCE: Duration = Duration::from_micros(100);
 
@@ -22,6 +27,7 @@ pub(super) fn run<C: Connection>(dispatcher: &Dispatcher<C>, must_end: &AtomicBo
     let (pool, slots) = (&dispatcher.scheduler.pool, &dispatcher.scheduler.inline_slots);
     let mut sequences: Vec<_> = slots.iter().map(|_| 0).collect();
     let mut loops_were_idle = true;
+    let mut calm_ticks = 0;
     while !must_end.load(SeqCst) {
         if loops_were_idle {
             pool.monitor_alarm.sleep_unless(|| {
@@ -30,8 +36,9 @@ pub(super) fn run<C: Connection>(dispatcher: &Dispatcher<C>, must_end: &AtomicBo
                     || pool.needs_watching()
                     || must_end.load(SeqCst)
             });
+            calm_ticks = 0;
         }
-        thread::sleep(TICK);
+        thread::sleep(if calm_ticks < CALM_TICKS { TICK } else { CALM_TICK });
 
         loops_were_idle = true;
         for (slot, seen) in slots.iter().zip(&mut sequences) {
@@ -39,7 +46,12 @@ pub(super) fn run<C: Connection>(dispatcher: &Dispatcher<C>, must_end: &AtomicBo
             loops_were_idle &= *seen == before && !InlineSlot::is_running(*seen);
         }
         reassign_overdue_loops(dispatcher, &sequences);
-        pool.adapt_limits(ThreadId::is_runnable, Instant::now());
+        let pool_needs_watching = pool.needs_watching();
+        if pool_needs_watching {
+            pool.adapt_limits(ThreadId::is_runnable, Instant::now());
+        }
+        let is_calm = !pool_needs_watching && slots.iter().all(InlineSlot::has_no_slow_jobs);
+        calm_ticks = if is_calm { CALM_TICKS.min(calm_ticks + 1) } else { 0 };
     }
 }
 

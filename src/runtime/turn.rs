@@ -73,7 +73,7 @@ impl<J: Job> Turn<'_, J> {
     }
 
     /// Whether a job of this connection runs as soon as this turn ends. Another turn follows within
-    /// about a millisecond, even if the job blocks, so output may be held back to share a write.
+    /// a few milliseconds, even if the job blocks, so output may be held back to share a write.
     pub fn has_inline_job(&self) -> bool {
         self.inline_jobs.back().is_some_and(|envelope| envelope.token == self.token)
     }

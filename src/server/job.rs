@@ -42,7 +42,6 @@ pub(super) struct Job {
     pub work: Work,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost every request an allocation")]
 pub(super) enum Work {
     Handle(Call),
     /// Take the next part of a response's body.
@@ -57,7 +56,7 @@ pub(super) enum Work {
 
 /// A request that has found its route.
 pub(super) struct Call {
-    pub request: Request,
+    pub request: Box<Request>,
     pub endpoint: EndpointId,
     pub client: Arc<Client>,
     /// What the request itself has been charged.
@@ -126,14 +125,14 @@ impl runtime::Job for Job {
 
     fn refuse(self) -> JobOutput {
         let Work::Handle(call) = self.work else { unreachable!("only new work is refused") };
-        let outcome = Outcome::NotHandled(Box::new(call.request), QUEUE_FULL);
+        let outcome = Outcome::NotHandled(call.request, QUEUE_FULL);
         JobOutput { exchange: self.exchange, outcome }
     }
 }
 
 fn handle(call: Call, app: &App, queue_wait: Duration) -> Outcome {
     if let Some(rejection) = reason_not_to_handle(&call, app, queue_wait) {
-        return Outcome::NotHandled(Box::new(call.request), rejection);
+        return Outcome::NotHandled(call.request, rejection);
     }
     let Call { mut request, endpoint, .. } = call;
     let routes = app.routes.get().expect("a call has found its route");

@@ -57,7 +57,7 @@ impl Exchange {
     ) -> Box<Self> {
         let mut exchange = Self::new(client.clone(), context, now);
         exchange.method = Some(head.method.clone());
-        exchange.request = Some(Request::new(head, Some(client.clone())));
+        exchange.request = Some(Box::new(Request::new(head, Some(client.clone()))));
         if let Err(rejection) = exchange.route(room, context, now) {
             exchange.reject(rejection, context, now);
         }

@@ -1,5 +1,6 @@
 //! What an exchange consists of, and the steps that all of its stages use.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
@@ -17,6 +18,10 @@ use crate::server::job::{ExchangeId, Job, Outcome, Turn, Work};
 use crate::server::rejections::NO_MEMORY;
 use crate::server::writer_pipe::PipeReceiver;
 
+thread_local! {
+    static SPARE: Cell<Option<Box<Exchange>>> = const { Cell::new(None) };
+}
+
 pub(in crate::server) struct Exchange {
     pub(super) id: ExchangeId,
     pub(super) client: Arc<Client>,
@@ -28,7 +33,7 @@ pub(in crate::server) struct Exchange {
     pub(super) is_traffic: bool,
     pub(super) stage: Stage,
     /// Here until its handler starts. A route with a timeout leaves a copy of the head, for the refusal.
-    pub(super) request: Option<Request>,
+    pub(super) request: Option<Box<Request>>,
     /// A job is waiting or running. An exchange has at most one.
     pub(super) has_job: bool,
     /// Set while the handler's job may still be in the queue.
@@ -104,7 +109,7 @@ pub(super) enum Source {
 
 impl Exchange {
     pub(super) fn new(client: Arc<Client>, context: &mut Context, now: Instant) -> Box<Self> {
-        Box::new(Self {
+        let fresh = Self {
             id: context.next_exchange_id(),
             client,
             arrived: now,
@@ -129,7 +134,23 @@ impl Exchange {
             body_bytes: 0,
             is_complete: false,
             is_uncounted: false,
-        })
+        };
+        match SPARE.take() {
+            Some(mut spare) => {
+                *spare = fresh;
+                spare
+            }
+            None => Box::new(fresh),
+        }
+    }
+
+    /// Gives back what a finished exchange holds, and keeps its allocation for this thread's next one.
+    pub fn recycle(mut self: Box<Self>) {
+        self.request = None;
+        self.response_charge = Charge::default();
+        self.route_places.clear();
+        self.watcher_slot = None;
+        SPARE.set(Some(self));
     }
 
     pub fn id(&self) -> ExchangeId {
@@ -151,7 +172,8 @@ impl Exchange {
     /// Answers with the server's own refusal. It must come before the response has been taken.
     pub fn reject(&mut self, rejection: Rejection, context: &mut Context, now: Instant) {
         self.record_rejection(rejection, context, now);
-        self.stage = Stage::Answered(context.app.refusal(rejection, self.request.take().as_ref()));
+        self.stage =
+            Stage::Answered(context.app.refusal(rejection, self.request.take().as_deref()));
     }
 
     pub(super) fn record_rejection(

@@ -39,7 +39,7 @@ impl Exchange {
                     return ResponseStatus::Ready(self.accept_response(handled, context, now));
                 }
                 Some(Outcome::NotHandled(request, rejection)) => {
-                    self.request = Some(*request);
+                    self.request = Some(request);
                     self.reject(rejection, context, now);
                 }
                 _ => match self.check_handler(waiting, context, turn) {
@@ -99,7 +99,7 @@ impl Exchange {
     fn spawn_handler(&mut self, waiting: Waiting, context: &Context, turn: &mut Turn<'_>) {
         let (Some(request), Some(endpoint)) = (self.request.take(), self.endpoint) else { return };
         if self.timeout_at.is_some() {
-            self.request = Some(request.copy_head());
+            self.request = Some(Box::new(request.copy_head()));
         }
         // An upload waits for its client. The admin listener's pages are slow to build, and must not
         // delay its probes.

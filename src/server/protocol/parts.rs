@@ -124,7 +124,9 @@ impl ConnectionParts {
         turn: &mut Turn<'_>,
     ) {
         exchange.end(context, turn);
-        if !exchange.poll_ended(context, turn) {
+        if exchange.poll_ended(context, turn) {
+            exchange.recycle();
+        } else {
             self.ended.push(exchange);
         }
     }
