@@ -78,7 +78,7 @@ fn a_logger_that_panics_stops_neither_the_server_nor_the_drain() {
         install(&Logger(|_| std::panic::resume_unwind(Box::new("the pipe is closed"))));
         let app = App::start(config(), Router::new().get("/", |_| Err("on purpose".into())));
         app.life.on_drain("registry", |_| Err("refused".into()));
-        app.life.on_stop("pool", |_| Ok(eprintln!("the pool is closed")));
+        app.life.on_stop("pool", |_| Ok(writeln!(io::stderr(), "the pool is closed")?));
         send_bad_request(app.addr);
         assert_eq!(["/readyz", "/"].map(|path| get(app.addr, path).status), [200, 500]);
         app.life.drain();
@@ -145,7 +145,7 @@ fn a_second_ctrl_c_ends_a_warm_up_that_hangs_after_its_clean_up() {
         let life = Lifecycle::new(&config());
         life.drain_on_signals().unwrap();
         let _server = Server::bind(&config(), &life).unwrap();
-        life.on_stop("pool", |_| Ok(eprintln!("the pool is closed")));
+        life.on_stop("pool", |_| Ok(writeln!(io::stderr(), "the pool is closed")?));
         eprintln!("warming up");
         thread::sleep(support::PATIENCE * 2);
     });

@@ -4,18 +4,18 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Instant;
 
-use lameduck::{Response, Router};
+use lameduck::{Config, EventSender, Response, Router, State};
 use support::{App, Client, PATIENCE, Signal, Testbed, config, eventually, get, ms};
 
-#[test]
-fn a_stream_whose_client_has_stopped_reading_neither_holds_the_drain_nor_counts_as_lost() {
+/// An event stream whose client acknowledges nothing more.
+fn with_stalled_stream(config: Config) -> (App, Client, EventSender) {
     let (opened, senders) = mpsc::channel();
     let routes = Router::new().get("/", move |_| {
         let (sender, response) = Response::events();
         opened.send(sender)?;
         Ok(response)
     });
-    let app = App::start(config().grace(PATIENCE * 20).stall_timeout(PATIENCE * 20), routes);
+    let app = App::start(config, routes);
     let mut client = Client::connect(app.addr);
     socket2::SockRef::from(client.stream()).set_recv_buffer_size(4096).unwrap();
     client.send_get("/").unwrap().head().unwrap();
@@ -25,10 +25,23 @@ fn a_stream_whose_client_has_stopped_reading_neither_holds_the_drain_nor_counts_
         sender.send(&"x".repeat(16_000)).unwrap();
         thread::sleep(ms(5));
     }
+    (app, client, sender)
+}
 
+#[test]
+fn a_stream_whose_client_has_stopped_reading_neither_holds_the_drain_nor_counts_as_lost() {
+    let (app, _client, _sender) =
+        with_stalled_stream(config().grace(PATIENCE * 20).stall_timeout(PATIENCE * 20));
     app.life.drain();
-    eventually("the drain ends", || app.life.state() == lameduck::State::Stopped);
+    eventually("the drain ends", || app.life.state() == State::Stopped);
     assert!(app.life.wait().is_clean());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_stream_whose_client_acknowledges_nothing_is_closed_without_a_drain() {
+    let (_app, _client, sender) = with_stalled_stream(config().stall_timeout(ms(1000)));
+    eventually("the stream is closed", || !sender.is_open());
 }
 
 #[test]

@@ -94,7 +94,7 @@ mod calls {
     use crate::sync::{contain, lock};
 
     /// The longest that a notice waits for its span. It is then sent without a `traceparent`.
-    const SPAN_TIMEOUT: Duration = Duration::from_millis(500);
+    const SPAN_TIMEOUT: Duration = Duration::from_secs(1);
 
     type Tracer = Arc<dyn Fn() -> Option<String> + Send + Sync>;
 
