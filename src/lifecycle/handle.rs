@@ -259,6 +259,7 @@ impl Lifecycle {
     }
 
     /// Whether the drain was begun by [`Self::hand_over`].
+    #[cfg(feature = "fleet")]
     pub(crate) fn is_handing_over(&self) -> bool {
         self.0.status.is_handing_over()
     }
