@@ -219,8 +219,14 @@ fn an_embedder_reloads_all_its_servers_with_a_method_and_announces_nothing() {
     let mut command = program(|| {
         let config = Config::default().addr(([127, 0, 0, 1], 0));
         let life = Lifecycle::new(&config);
-        life.on_drain("announcement", |_| Ok(eprintln!("the drain was announced")));
-        life.on_stop("clean-up", |_| Ok(eprintln!("the clean-up ran")));
+        life.on_drain("announcement", |_| {
+            eprintln!("the drain was announced");
+            Ok(())
+        });
+        life.on_stop("clean-up", |_| {
+            eprintln!("the clean-up ran");
+            Ok(())
+        });
         let (first, second) = (Server::bind(&config, &life)?, Server::bind(&config, &life)?);
         assert!(first.reload().unwrap_err().to_string().contains("not ready yet"));
         eprintln!("the servers are at {} {}", first.local_addr(), second.local_addr());
