@@ -1,7 +1,7 @@
 //! `/offline`, and the channel at `/readyz?watch`.
 
 use std::io::BufReader;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 
 use lameduck::{Lifecycle, Router, Server};
 use socket2::{Domain, Socket, Type};
@@ -13,7 +13,7 @@ fn call(from: [u8; 4], server: &Testbed, method: &str, field: &str) -> Reply {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.bind(&SocketAddr::from((from, 0)).into()).unwrap();
     socket.connect(&server.admin.into()).unwrap();
-    let mut client = Client(BufReader::new(socket.into()));
+    let mut client = Client(BufReader::new(TcpStream::from(socket)));
     client
         .send(format!("{method} /offline HTTP/1.1\r\nHost: test\r\n{field}\r\n\r\n"))
         .unwrap()
