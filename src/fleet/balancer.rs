@@ -58,6 +58,7 @@ impl Balancer {
     /// When no connection can be made, another provider is tried. A request that may have been
     /// handled is never sent again. Any status is a response, and no redirect is followed.
     /// No cookie is kept and no body is decoded. Reading a body that was cut short is an error.
+    /// In a handler behind the tracing middleware, the request's trace and id are passed on.
     ///
     /// # Errors
     ///
@@ -91,6 +92,8 @@ impl Balancer {
     fn headers_for<B>(&self, request: &http::Request<B>) -> HeaderMap {
         let mut headers = request.headers().clone();
         headers.extend(self.headers.clone());
+        #[cfg(feature = "tracing")]
+        crate::trace::propagate(&mut headers);
         headers
     }
 

@@ -1,6 +1,6 @@
 //! The consumer's half, against real providers and against stubs that misbehave.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -114,6 +114,44 @@ fn a_provider_that_says_unready_is_avoided_for_as_long_as_that_lasts() {
     eventually("it is avoided", || balancer.available() == [ready.addr]);
     channel.write_all(b"event: ready\ndata: ready\n\n").unwrap();
     eventually("it is back", || balancer.available().len() == 2);
+}
+
+#[test]
+fn a_shut_gate_takes_a_provider_out_of_turn_until_it_opens_or_is_dropped() {
+    let [gated, other] = [(); 2].map(|()| Provider::start(config()));
+    let gate = gated.life.gate("cache");
+    gate.shut("it is cold");
+    let balancer = Balancer::builder(Source::fixed([gated.addr, other.addr])).start().unwrap();
+    let await_avoided = || eventually("it is avoided", || balancer.available() == [other.addr]);
+    let await_back = || eventually("it is back", || balancer.available().len() == 2);
+
+    await_avoided();
+    assert_eq!([(); 2].map(|()| balancer.pick().unwrap()), [other.addr; 2]);
+    gate.open();
+    await_back();
+    gate.shut("it is cold again");
+    await_avoided();
+    drop(gate);
+    await_back();
+}
+
+#[test]
+fn a_gate_that_opens_during_the_drain_is_not_announced() {
+    let provider = Provider::start(config().drain_min(Duration::from_millis(200)));
+    let gate = provider.life.gate("cache");
+    let mut channel = std::net::TcpStream::connect(provider.addr).unwrap();
+    channel.set_read_timeout(Some(support::PATIENCE)).unwrap();
+    channel.write_all(b"GET /readyz?watch HTTP/1.0\r\n\r\n").unwrap();
+    let lines = BufReader::new(channel).lines().map(Result::unwrap);
+    let mut events = lines.filter_map(|line| Some(line.strip_prefix("event: ")?.to_owned()));
+
+    assert_eq!(events.next().unwrap(), "ready");
+    gate.shut("it is cold");
+    assert_eq!(events.next().unwrap(), "unready");
+    provider.life.drain();
+    assert_eq!(events.next().unwrap(), "readonly");
+    gate.open();
+    assert_eq!(events.next(), None);
 }
 
 #[test]

@@ -155,3 +155,19 @@ fn a_large_body_arrives_whole_however_the_caller_frames_it() {
         assert!(echoed == body, "{name}");
     }
 }
+
+#[test]
+#[cfg(feature = "tracing")]
+fn a_call_carries_the_trace_of_the_request_that_makes_it_and_of_no_other() {
+    const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+    let provider = Stub::always(Answer::new(200, ""));
+    let balancer = balancer_of(provider.addr);
+    let routes = Router::new().get("/", move |_| Ok(Response::text(fetch(&balancer)?)));
+    let gateway = App::start(config(), routes.wrap(lameduck::trace::requests));
+    for headers in [&[("traceparent", PARENT), ("tracestate", "shop=7")][..], &[]] {
+        assert_eq!(crate::common::request(gateway.addr, "GET /", headers).status, 200);
+    }
+    let calls = provider.calls();
+    let trace = |index: usize| ["traceparent", "tracestate"].map(|name| calls[index].header(name));
+    assert_eq!([trace(0), trace(1)], [[Some(PARENT), Some("shop=7")], [None, None]]);
+}
