@@ -36,7 +36,8 @@ impl Provider {
         if let Some(url) = &settings.registry {
             let registry =
                 registry(&url.0).map_err(|error| invalid(format!("LAMEDUCK_REGISTRY: {error}")))?;
-            let instance = instance(settings, advertised.or(local_addr))?;
+            let mut instance = instance(settings, advertised.or(local_addr))?;
+            instance.is_secure = config.tls.cert.is_some();
             registration = Some(Registration::new(registry, instance));
         }
         Ok(Self { registration, notifier: settings.goaway.then(|| Notifier::new(advertised)) })

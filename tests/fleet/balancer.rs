@@ -142,7 +142,9 @@ fn a_gate_that_opens_during_the_drain_is_not_announced() {
     let mut channel = std::net::TcpStream::connect(provider.addr).unwrap();
     channel.set_read_timeout(Some(support::PATIENCE)).unwrap();
     channel.write_all(b"GET /readyz?watch HTTP/1.0\r\n\r\n").unwrap();
+    // The heartbeat's comments would keep the read timeout from ever ending a failing test.
     let lines = BufReader::new(channel).lines().map(Result::unwrap);
+    let lines = lines.inspect(|line| assert!(!line.starts_with(':'), "the event never came"));
     let mut events = lines.filter_map(|line| Some(line.strip_prefix("event: ")?.to_owned()));
 
     assert_eq!(events.next().unwrap(), "ready");

@@ -2,19 +2,21 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use lameduck::fleet::{self, Beat, Instance, Registry};
 use lameduck::{Config, Lifecycle, Server};
+use rustix::process::{Pid, kill_process_group};
 
-use crate::common::{Provider, app, local};
+use crate::common::{Provider, app, local, request};
 use support::Port;
 use support::standins::eureka::Eureka;
 use support::standins::nacos::{Api, Nacos};
 use support::standins::stub::{Answer, Stub};
-use support::{Process, Signal, Testbed, config, get};
+use support::{Process, Signal, Testbed, config, eventually, get};
 
 fn joining(url: impl Into<String>) -> Config {
     config().registry(url).service("orders")
@@ -41,6 +43,59 @@ fn the_advertised_address_is_the_one_registered() {
     let call = nacos.stub.await_calls(1, |call| call.method == "POST");
     let port = provider.addr.port().to_string();
     assert_eq!((call.param("ip"), call.param("port")), (Some("127.0.0.9"), Some(&*port)));
+}
+
+#[test]
+#[cfg(feature = "tls")]
+fn a_provider_that_serves_tls_is_registered_as_secure() {
+    let authority = support::tls::Authority::generate();
+    let pair = authority.issue("localhost");
+    let registration_in = |kind: &str| {
+        let stub = Stub::always(Answer::new(200, "ok"));
+        let config = pair.config().registry(format!("{kind}://{}", stub.addr));
+        let provider = Provider::start(config.service("orders"));
+        (stub.await_calls(1, |_| true), provider.addr.port())
+    };
+    let json = |body: &[u8]| serde_json::from_slice::<serde_json::Value>(body).unwrap();
+
+    assert_eq!(json(&registration_in("consul").0.body)["Meta"]["secure"], "true");
+    assert_eq!(registration_in("nacos").0.param("metadata"), Some(r#"{"secure":"true"}"#));
+    let (call, port) = registration_in("eureka");
+    let instance = &json(&call.body)["instance"];
+    assert_eq!(instance["port"]["@enabled"], "false");
+    assert_eq!(instance["securePort"], serde_json::json!({ "$": port, "@enabled": "true" }));
+}
+
+#[test]
+fn a_reload_leaves_the_address_registered_and_tells_no_consumer() {
+    /// Kills the successor too, which is not this test's child.
+    struct Group(Pid);
+    impl Drop for Group {
+        fn drop(&mut self) {
+            kill_process_group(self.0, Signal::KILL).ok();
+        }
+    }
+    let (eureka, consumer) =
+        (Eureka::start(None, Duration::ZERO), Stub::always(Answer::new(204, "")));
+    let mut old = Testbed::start_as(
+        Command::new(Testbed::path()).process_group(0),
+        &[
+            ("REGISTRY", &eureka.url()),
+            ("SERVICE", "orders"),
+            ("GOAWAY", "true"),
+            ("RELOAD_SIGNAL", "SIGHUP"),
+        ],
+    );
+    let _group = Group(Pid::from_raw(old.id().try_into().unwrap()).unwrap());
+    eureka.stub.await_calls(1, |call| call.method == "POST");
+    request(old.addr, "GET /", &[("GoAway-Port", &consumer.addr.port().to_string())]);
+
+    old.signal(Signal::HUP);
+    eventually("the old process exits", || !old.is_running());
+    eureka.stub.await_calls(2, |call| call.method == "POST");
+    assert!(eureka.stub.calls().iter().all(|call| call.method != "DELETE"));
+    assert!(consumer.calls().is_empty());
+    assert_eq!(fleet::registry(&eureka.url()).unwrap().list("orders").unwrap(), [old.addr]);
 }
 
 #[test]

@@ -43,13 +43,15 @@ pub enum Beat {
 pub struct Instance {
     service: String,
     addr: SocketAddr,
+    /// Whether it speaks HTTPS at that address, and no plain HTTP.
+    pub(in crate::fleet) is_secure: bool,
 }
 
 impl Instance {
     /// The provider of `service` that consumers reach at `addr`.
     pub fn new(service: impl Into<String>, addr: SocketAddr) -> Self {
         let service = service.into();
-        Self { service, addr }
+        Self { service, addr, is_secure: false }
     }
 
     /// The name under which consumers look it up.

@@ -71,6 +71,8 @@ impl Registry for Consul {
             "Name": instance.service(),
             "Address": instance.addr().ip(),
             "Port": instance.addr().port(),
+            // Spring's clients choose between HTTP and HTTPS by this.
+            "Meta": { "secure": instance.is_secure.to_string() },
             "Check": {
                 "TTL": "15s",
                 "Status": "passing",

@@ -35,14 +35,16 @@ impl Registry for Eureka {
     fn register(&self, instance: &Instance) -> io::Result<()> {
         // Eureka ignores a registration that is older than the one it holds.
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        let (port, is_secure) = (instance.addr().port(), instance.is_secure);
         let info = Payload::Json(json!({ "instance": {
             "instanceId": instance.id(),
             "app": instance.service().to_uppercase(),
             "vipAddress": instance.service(),
+            "secureVipAddress": instance.service(),
             "hostName": host_name(instance.addr().ip()),
             "ipAddr": instance.addr().ip(),
-            "port": { "$": instance.addr().port(), "@enabled": "true" },
-            "securePort": { "$": 443, "@enabled": "false" },
+            "port": { "$": port, "@enabled": (!is_secure).to_string() },
+            "securePort": { "$": if is_secure { port } else { 443 }, "@enabled": is_secure.to_string() },
             "status": "UP",
             "dataCenterInfo": {
                 "@class": "com.netflix.appinfo.InstanceInfo$DefaultDataCenterInfo",

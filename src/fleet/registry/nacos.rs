@@ -203,12 +203,15 @@ fn says_api_is_absent(reply: &Reply) -> bool {
 }
 
 fn params(instance: &Instance) -> Params {
-    vec![
+    let mut params = vec![
         ("serviceName", instance.service().to_owned()),
         ("ip", instance.addr().ip().to_string()),
         ("port", instance.addr().port().to_string()),
         ("ephemeral", "true".to_owned()),
-    ]
+    ];
+    // Spring's clients choose between HTTP and HTTPS by this.
+    params.extend(instance.is_secure.then(|| ("metadata", r#"{"secure":"true"}"#.to_owned())));
+    params
 }
 
 #[derive(Deserialize)]
