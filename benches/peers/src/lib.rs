@@ -4,4 +4,4 @@ pub mod hyper_server;
 pub mod routes;
 mod settings;
 
-pub use settings::Settings;
+pub use settings::{Settings, mode, path};

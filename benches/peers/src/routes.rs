@@ -38,6 +38,25 @@ impl Spin {
     }
 }
 
+/// `GET /compute?us=` computes, and does not count the time that its thread is off the CPU.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Compute {
+    us: u64,
+}
+
+impl Compute {
+    pub fn run(self) -> &'static str {
+        const LONGEST_STEP: Duration = Duration::from_micros(20);
+        let (mut left, mut last) = (Duration::from_micros(self.us), Instant::now());
+        while !left.is_zero() {
+            let now = Instant::now();
+            left = left.saturating_sub((now - last).min(LONGEST_STEP));
+            last = now;
+        }
+        "computed"
+    }
+}
+
 /// `GET /bytes?n=` answers from memory, with no copy.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Filler {

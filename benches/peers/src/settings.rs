@@ -1,4 +1,5 @@
 use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::{env, io};
 
@@ -22,6 +23,8 @@ pub struct Settings {
     pub pipeline_flush: bool,
     /// hyper and axum: write head and body as a vector instead of copying them together.
     pub writev: bool,
+    /// axum: the bytes that a file or a WebSocket is read in at a time.
+    pub read_size: usize,
 }
 
 impl Settings {
@@ -34,6 +37,7 @@ impl Settings {
             sharded: var("PEER_SHARDED", false)?,
             pipeline_flush: var("PEER_PIPELINE_FLUSH", false)?,
             writev: var("PEER_WRITEV", true)?,
+            read_size: var("PEER_READ_SIZE", 4096)?,
         })
     }
 
@@ -47,6 +51,16 @@ impl Settings {
         socket.listen(BACKLOG)?;
         Ok(socket.into())
     }
+}
+
+/// The program's one argument, which chooses what it serves. It is empty for the usual routes.
+pub fn mode() -> String {
+    env::args().nth(1).unwrap_or_default()
+}
+
+/// A path from a variable that must be set.
+pub fn path(name: &str) -> io::Result<PathBuf> {
+    env::var_os(name).map(PathBuf::from).ok_or_else(|| io::Error::other(format!("set {name}")))
 }
 
 fn var<T: FromStr<Err: std::fmt::Display>>(name: &str, default: T) -> io::Result<T> {

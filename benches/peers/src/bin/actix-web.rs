@@ -7,7 +7,7 @@ use actix_web::http::KeepAlive;
 use actix_web::web::{self, Bytes, Query};
 use actix_web::{App, HttpServer, rt};
 use peers::Settings;
-use peers::routes::{Filler, HELLO, Sleep, Spin};
+use peers::routes::{Compute, Filler, HELLO, Sleep, Spin};
 
 fn main() -> io::Result<()> {
     let settings = Settings::from_env()?;
@@ -19,6 +19,8 @@ fn main() -> io::Result<()> {
             .route("/sleep", web::get().to(sleep))
             .route("/spin", web::get().to(async |spin: Query<Spin>| spin.run()))
             .route("/", web::post().to(echo))
+            .route("/compute", web::get().to(compute))
+            .route("/livez", web::get().to(async || "ok"))
     };
     let server = HttpServer::new(app)
         .workers(settings.threads)
@@ -32,6 +34,10 @@ fn main() -> io::Result<()> {
 
 async fn echo(body: Bytes) -> Bytes {
     body
+}
+
+async fn compute(Query(compute): Query<Compute>) -> actix_web::Result<&'static str> {
+    Ok(web::block(move || compute.run()).await?)
 }
 
 async fn sleep(Query(sleep): Query<Sleep>) -> actix_web::Result<&'static str> {

@@ -2,27 +2,68 @@
 
 use std::error::Error;
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use peers::routes::{BINARY, Filler, HELLO, Sleep, Spin, TEXT};
+use peers::{Settings, hyper_server};
 use serde_urlencoded::from_str;
 use tokio::task::spawn_blocking;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 type Reply = Response<Full<Bytes>>;
 type AnyError = Box<dyn Error + Send + Sync>;
 
 fn main() -> io::Result<()> {
-    // A framework that lets any handler block has to send every one to the pool.
-    if std::env::args().any(|arg| arg == "--spawn-blocking") {
-        peers::hyper_server::serve(service_fn(handle_on_pool))
-    } else {
-        peers::hyper_server::serve(service_fn(route))
+    match peers::mode().as_str() {
+        "" => hyper_server::serve(service_fn(route)),
+        // A framework that lets any handler block has to send every one to the pool.
+        "spawn_blocking" => hyper_server::serve(service_fn(handle_on_pool)),
+        "rustls" => serve_tls(),
+        "http2" => serve_http2(),
+        other => Err(io::Error::other(format!("there is no mode {other:?}"))),
     }
+}
+
+fn serve_tls() -> io::Result<()> {
+    let acceptor = TlsAcceptor::from(Arc::new(tls_config().map_err(io::Error::other)?));
+    let http = hyper_server::http1(Settings::from_env()?);
+    hyper_server::accept(move |stream| {
+        let (handshake, http) = (acceptor.accept(stream), http.clone());
+        async move {
+            let stream = TokioIo::new(handshake.await.ok()?);
+            http.serve_connection(stream, service_fn(route)).await.ok()
+        }
+    })
+}
+
+#[expect(deprecated, reason = "the comparison is on ring, as lameduck is")]
+fn tls_config() -> Result<ServerConfig, AnyError> {
+    let chain = CertificateDer::pem_file_iter(peers::path("PEER_TLS_CERT")?)?;
+    let key = PrivateKeyDer::from_pem_file(peers::path("PEER_TLS_KEY")?)?;
+    let builder = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth();
+    Ok(builder.with_single_cert(chain.collect::<Result<_, _>>()?, key)?)
+}
+
+/// HTTP/2 by prior knowledge, with no TLS.
+fn serve_http2() -> io::Result<()> {
+    let http = http2::Builder::new(TokioExecutor::new());
+    hyper_server::accept(move |stream| {
+        http.serve_connection(TokioIo::new(stream), service_fn(route))
+    })
 }
 
 async fn route(request: Request<Incoming>) -> Result<Reply, AnyError> {
