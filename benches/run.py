@@ -1,18 +1,16 @@
 #!/usr/bin/env python3
-"""Measures lameduck beside its peers. Needs Linux, Python 3.11, cargo, strip and wrk.
+"""Measures lameduck beside its peers. See README.md.
 
 Prints Markdown, and keeps it in target/bench/ with a plot and the servers' log. LAMEDUCK_*
-variables reach the testbed. Exits 1 if lameduck answered wrongly; a missed target is no error.
+variables reach the testbed. Exits 1 if lameduck answered wrongly.
 """
 
 import argparse
 import gc
-import resource
-import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 
-from harness import footprint, plot, process, report, servers, targets, tuning
+from harness import footprint, plot, process, programs, ratios, report, servers, tuning
 from harness.model import (
     CPUS,
     OUTPUT,
@@ -25,48 +23,39 @@ from harness.model import (
     Server,
     is_disturbed,
 )
-from harness.workloads import WORKLOADS, Workload
+from harness.options import positive, some_of
+from harness.servers import FULL, LAMEDUCK, TESTBEDS
+from harness.workloads import SUITES, WORKLOADS, Workload
 
-TESTBEDS = (servers.LAMEDUCK, servers.METRICS)
 FOOTPRINT = "footprint"
-ATTEMPTS = 4
 
 
 def main() -> int:
     options = parse_options()
-    if not shutil.which("wrk"):
-        sys.exit("wrk is not on PATH; install it, for example with `apt-get install wrk`")
-    _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
-    OUTPUT.mkdir(parents=True, exist_ok=True)
-    process.LOG.write_text("")
+    process.prepare()
+    in_suites = [w for name in options.workloads for w in SUITES.get(name, ())]
+    chosen = [w for w in WORKLOADS if w in in_suites or w.name in options.workloads]
+    results = {w.name: list(entrants(w, options)) for w in chosen}
+    workloads = [w for w in chosen if results[w.name]]
 
-    results = {w.name: list(entrants(w, options)) for w in WORKLOADS if w.name in options.workloads}
-    workloads = [w for w in WORKLOADS if results.get(w.name)]
-    everyone = [series for all_series in results.values() for series in all_series]
-    if not options.no_build:
-        servers.build({series.server.name for series in everyone})
-    run_rounds(workloads, results, options.rounds, Load(options.seconds, options.wrk_threads))
+    saved = OUTPUT / "+".join(options.workloads)
+    text = ""
+    for _ in run_rounds(workloads, results, options):
+        text = markdown(workloads, results, options)
+        saved.with_suffix(".md").write_text(text)
+        saved.with_suffix(".svg").write_text(
+            plot.svg({w.title: results[w.name] for w in workloads})
+        )
     if options.tune:
         tuning.record(results)
-
-    method = (
-        f"Medians of {options.rounds} × {options.seconds} s, ± half the range; for errors and "
-        f"other load, the worst round. {CPUS} CPUs, wrk -t{options.wrk_threads}.\n"
-    )
-    sections = [
-        method,
-        *(report.workload(w.title, results[w.name]) for w in workloads),
-        report.targets(targets.judge(results)),
-        report.disturbance(everyone),
-    ]
-    publish(sections, "w")
-    (OUTPUT / "plot.svg").write_text(plot.svg({w.title: results[w.name] for w in workloads}))
-    if FOOTPRINT in options.workloads and not options.tune:
-        publish([report.footprints(map(footprint.measure, footprint.FRAMEWORKS))], "a")
+    elif FOOTPRINT in options.workloads:
+        text += report.footprints(map(footprint.measure, footprint.FRAMEWORKS))
+        saved.with_suffix(".md").write_text(text)
+    print(text, end="")
     return any(
         series.failures or any(series.values(Metric.ERRORS))
-        for series in everyone
+        for all_series in results.values()
+        for series in all_series
         if series.server.name in TESTBEDS
     )
 
@@ -74,16 +63,16 @@ def main() -> int:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="example: benches/run.py -w hello -s lameduck,hyper -l loops=1 -l loops=2 -d 1",
+        epilog="example: benches/run.py -w hello -s lameduck,hyper -l loops=1 -l loops=2",
     )
-    for flag, option, names in (
-        ("-w", "--workloads", [*(w.name for w in WORKLOADS), FOOTPRINT]),
-        ("-s", "--servers", list(servers.NAMES)),
+    for flag, option, names, default in (
+        ("-w", "--workloads", [*SUITES, *(w.name for w in WORKLOADS), FOOTPRINT], ["http1"]),
+        ("-s", "--servers", list(servers.NAMES), list(servers.NAMES)),
     ):
         parser.add_argument(
-            flag, option, type=some_of(names), default=names, help=f"some of {', '.join(names)}"
+            flag, option, type=some_of(names), default=default, help=f"some of {', '.join(names)}"
         )
-    parser.add_argument("-r", "--rounds", type=positive, default=5, help="default: %(default)s")
+    parser.add_argument("-r", "--rounds", type=positive, default=3, help="default: %(default)s")
     parser.add_argument("-d", "--seconds", type=positive, default=1, help="default: %(default)s")
     parser.add_argument(
         "-t", "--wrk-threads", type=positive, default=1, help="default: %(default)s"
@@ -100,53 +89,55 @@ def parse_options() -> argparse.Namespace:
         action="store_true",
         help="run only the peers, with every setting, and keep the best in peers/best.json",
     )
-    parser.add_argument("--no-build", action="store_true", help="use the last run's programs")
+    parser.add_argument(
+        "--attempts",
+        type=positive,
+        default=2,
+        help="at a sample that other programs disturb; default: %(default)s",
+    )
     return parser.parse_args()
 
 
-def some_of(names: Sequence[str]) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
-        chosen = [name.strip().lower() for name in text.split(",")]
-        if unknown := [name for name in chosen if name not in names]:
-            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(names)}")
-        return chosen
-
-    return parse
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
-
-
 def entrants(workload: Workload, options: argparse.Namespace) -> Iterator[Series]:
+    has_both_builds = {FULL, LAMEDUCK} <= set(workload.servers) and not options.tune
+    if has_both_builds and programs.full_testbed() == programs.plain_testbed():
+        print(f"{workload.name} is left out: it needs BENCH_PLAIN_TESTBED too", file=sys.stderr)
+        return
     for name in workload.servers:
         if name not in options.servers:
             continue
         if name not in TESTBEDS:
-            yield from map(Series, servers.peers(name, workload.name, tune=options.tune))
+            found = servers.peers(name, workload.env, workload.name, tune=options.tune)
+            yield from map(Series, found)
         elif not options.tune:
             yield from map(Series, servers.testbeds(name, workload.env, options.lameduck or [""]))
 
 
-def run_rounds(workloads: list[Workload], results: Results, rounds: int, load: Load) -> None:
-    """Gives every sample a fresh process, and turns the order round so that drift hits all alike."""
+def run_rounds(
+    workloads: list[Workload], results: Results, options: argparse.Namespace
+) -> Iterator[None]:
+    """Gives every sample a fresh process, and turns the order round so that drift hits all alike.
+
+    It yields after each round of each workload.
+    """
     gc.disable()  # A collection in the client would count as the server's latency.
-    for index in range(rounds):
+    load = Load(options.seconds, options.wrk_threads)
+    for index in range(options.rounds):
         for workload in workloads:
-            print(f"round {index + 1} of {rounds}: {workload.name}", file=sys.stderr)
+            print(f"round {index + 1} of {options.rounds}: {workload.name}", file=sys.stderr)
             for series in results[workload.name][:: -1 if index % 2 else 1]:
                 try:
-                    series.samples.append(take_sample(workload, series.server, load))
+                    sample = take_sample(workload, series.server, load, options.attempts)
+                    series.samples.append(sample)
                 except (Failure, OSError) as error:
                     series.failures.append(str(error))
                     print(f"  {series.server.label}: {error}", file=sys.stderr)
+            yield
 
 
-def take_sample(workload: Workload, server: Server, load: Load) -> Sample:
+def take_sample(workload: Workload, server: Server, load: Load, attempts: int) -> Sample:
     """Tries again while other programs, or a virtual machine's neighbours, disturb it."""
-    for _ in range(ATTEMPTS):
+    for _ in range(attempts):
         gc.collect()
         other_load = process.other_load_meter()
         with process.start(server) as running:
@@ -157,11 +148,16 @@ def take_sample(workload: Workload, server: Server, load: Load) -> Sample:
     return sample
 
 
-def publish(sections: list[str], mode: str) -> None:
-    text = "".join(f"{section}\n" for section in sections if section)
-    print(text, end="", flush=True)
-    with (OUTPUT / "results.md").open(mode) as file:
-        file.write(text)
+def markdown(workloads: list[Workload], results: Results, options: argparse.Namespace) -> str:
+    everyone = [series for all_series in results.values() for series in all_series]
+    rounds = min(len(series.samples) + len(series.failures) for series in everyone)
+    method = (
+        f"Medians of {rounds} whole rounds of {options.seconds} s, ± half the range; for errors and "
+        f"other load, the worst round. {CPUS} CPUs, wrk -t{options.wrk_threads}.\n"
+    )
+    compared = {w.name: list(ratios.compare(results[w.name], w.pairs)) for w in workloads}
+    tables = [report.workload(w.title, results[w.name]) for w in workloads]
+    return report.join([method, *tables, report.ratios(compared), report.disturbance(everyone)])
 
 
 if __name__ == "__main__":

@@ -2,10 +2,14 @@
 
 import re
 import socket
+import ssl
+import struct
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
+from . import frames
+from .fixtures import CERTIFICATE
 from .model import Failure
 
 HOST = "127.0.0.1"
@@ -36,10 +40,13 @@ HELLO = Exchange("/", b"Hello, World!")
 
 
 class Connection:
-    def __init__(self, port: int, source: str | None = None) -> None:
+    def __init__(self, port: int, source: str | None = None, *, tls: bool = False) -> None:
         self.socket = socket.create_connection(
             (HOST, port), TIMEOUT, (source, 0) if source else None
         )
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = secure(self.socket)
         self._received = b""
 
     def __enter__(self) -> Self:
@@ -75,8 +82,42 @@ class Connection:
         self.send(exchange, depth)
         return min(self.receive(exchange) for _ in range(depth))
 
+    def use_http1(self) -> None:
+        self.check(HELLO)
+
+    def use_http2(self) -> None:
+        self.socket.sendall(frames.PREFACE + frames.http2_get(1, HELLO.target))
+        if (body := frames.http2_body(self.socket)) != HELLO.expected:
+            raise Failure(f"HTTP/2 answered {body[:40]!r}")
+
+    def use_websocket(self) -> None:
+        self.socket.sendall(frames.UPGRADE)
+        frames.upgrade(self.socket)
+        frames.echo(self.socket, HELLO.expected)
+
     def _read(self) -> None:
         data = self.socket.recv(1 << 16)
         if not data:
             raise Failure("the server closed the connection before it had answered")
         self._received += data
+
+
+def secure(tcp: socket.socket, alpn: str = "") -> socket.socket:
+    return _tls_context(alpn or "http/1.1").wrap_socket(tcp, server_hostname=HOST)
+
+
+def reset_on_close(tcp: socket.socket) -> None:
+    tcp.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def narrow(tcp: socket.socket, window: int) -> None:
+    """Keeps both kernels' buffers small, so that unread bytes stay in the server. Connect after."""
+    tcp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, window)
+    tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)
+
+
+@cache
+def _tls_context(alpn: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=CERTIFICATE)
+    context.set_alpn_protocols([alpn])
+    return context

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .process import children_cpu_seconds
-from .servers import PEERS_CRATE
+from .programs import PEERS_CRATE
 
 FRAMEWORKS = ("lameduck", "axum")
 

@@ -2,14 +2,12 @@
 
 import os
 import select
-import socket
-import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from .client import HELLO, Connection
+from .client import Connection, reset_on_close
 from .model import Failure, Load, Metric, Sample
 from .process import Running
 
@@ -17,15 +15,17 @@ SETTLE = 0.5
 DRAIN_TIMEOUT = 30.0
 # One source address has about 28,000 ports, and finding a free one gets slow long before that.
 CONNECTIONS_PER_SOURCE = 2_000
-RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+Use = Callable[[Connection], None]
 
 
 @dataclass(frozen=True)
 class Idle:
     connections: int
+    use: Use = Connection.use_http1
 
     def __call__(self, running: Running, load: Load) -> Sample:
-        with _used_once(running, self.connections) as (_, _, sample):
+        with _used_once(running, self.connections, self.use) as (_, _, sample):
             before = running.sleeps()
             time.sleep(load.seconds)
             after = running.sleeps()
@@ -61,7 +61,7 @@ class Drain:
 
 @contextmanager
 def _used_once(
-    running: Running, count: int
+    running: Running, count: int, use: Use = Connection.use_http1
 ) -> Iterator[tuple[dict[int, Connection], select.epoll, Sample]]:
     """Yields open connections by descriptor, an epoll that watches them, and their memory."""
     before = running.resident_bytes()
@@ -69,9 +69,9 @@ def _used_once(
         connections = {}
         for index in range(count):
             source = f"127.0.1.{1 + index // CONNECTIONS_PER_SOURCE}"
-            connection = stack.enter_context(Connection(running.port, source))
-            connection.check(HELLO)
-            epoll.register(connection, select.EPOLLIN)
+            connection = stack.enter_context(running.connect(source))
+            use(connection)
+            epoll.register(connection, select.EPOLLRDHUP)
             connections[connection.fileno()] = connection
         time.sleep(SETTLE)
         if closed := epoll.poll(0, count):
@@ -84,6 +84,4 @@ def _used_once(
             # Otherwise each would hold its port in TIME_WAIT through the next samples.
             for connection in connections.values():
                 if connection.fileno() != -1:
-                    connection.socket.setsockopt(
-                        socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE
-                    )
+                    reset_on_close(connection.socket)

@@ -9,6 +9,7 @@ from statistics import median
 
 ROOT = Path(__file__).resolve().parents[2]
 OUTPUT = ROOT / "target" / "bench"
+CONFIG = OUTPUT / "server.conf"
 CPUS = os.cpu_count() or 1
 
 
@@ -52,6 +53,13 @@ class Server:
     command: tuple[str, ...]
     env: Mapping[str, str]
     variant: str = ""
+    has_admin: bool = False
+    # The text of the file `CONFIG`, in which `$addr` stands for the address.
+    config: str = ""
+
+    @property
+    def is_tls(self) -> bool:
+        return "LAMEDUCK_TLS_CERT" in self.env
 
     @property
     def label(self) -> str:

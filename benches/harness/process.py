@@ -9,12 +9,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from http.client import HTTPConnection
 from pathlib import Path
 
-from .client import HELLO, HOST, TIMEOUT, Connection
-from .model import CPUS, OUTPUT, Failure, Server
-from .servers import METRICS
+from . import fixtures
+from .client import HOST, TIMEOUT, Connection
+from .model import CONFIG, CPUS, OUTPUT, Failure, Server
+from .servers import HTTP2, METRICS
 
 LOG = OUTPUT / "server.log"
 START_TIMEOUT = 10.0
@@ -25,6 +27,20 @@ class Running:
     server: Server
     child: subprocess.Popen[bytes]
     port: int
+    # Open only if the server has an admin listener.
+    admin_port: int
+
+    def url(self, target: str = "/") -> str:
+        return f"{'https' if self.server.is_tls else 'http'}://{HOST}:{self.port}{target}"
+
+    def connect(self, source: str | None = None) -> Connection:
+        return Connection(self.port, source, tls=self.server.is_tls)
+
+    def descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.child.pid}/fd"))
+
+    def threads(self) -> int:
+        return len(os.listdir(f"/proc/{self.child.pid}/task"))
 
     def cpu_seconds(self) -> float:
         """User and system time of all threads, also those that have ended."""
@@ -37,6 +53,13 @@ class Running:
         # Unlike VmRSS in `status`, this figure is exact.
         return 1024 * _field(Path(f"/proc/{self.child.pid}/smaps_rollup"), "Rss")
 
+    def anonymous_bytes(self) -> int:
+        """Resident bytes, apart from the program's own file."""
+        return 1024 * _field(Path(f"/proc/{self.child.pid}/smaps_rollup"), "Anonymous")
+
+    def peak_resident_bytes(self) -> int:
+        return 1024 * _field(Path(f"/proc/{self.child.pid}/status"), "VmHWM")
+
     def sleeps(self) -> dict[str, int]:
         """How often each thread has gone to sleep, which it does once after each wake-up."""
         counts = {}
@@ -46,19 +69,30 @@ class Running:
         return counts
 
 
+@cache
+def prepare() -> None:
+    """Comes before the first server is built or started."""
+    _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
+    fixtures.write()
+    LOG.write_text("")
+
+
 @contextmanager
 def start(server: Server) -> Iterator[Running]:
     """Yields once the server answers. Its output goes to `LOG`."""
     port, admin_port = _free_ports()
     addr = f"{HOST}:{port}"
     env = {**os.environ, **server.env, "LAMEDUCK_ADDR": addr, "PEER_ADDR": addr}
-    if server.name == METRICS:
+    if server.has_admin:
         env["LAMEDUCK_ADMIN_ADDR"] = f"{HOST}:{admin_port}"
+    if server.config:
+        CONFIG.write_text(server.config.replace("$addr", addr))
     with LOG.open("a") as log:
         print(f"--- {server.label}", file=log, flush=True)
         child = subprocess.Popen(server.command, env=env, stdout=log, stderr=log)
     try:
-        running = Running(server, child, port)
+        running = Running(server, child, port, admin_port)
         _wait_until_ready(running)
         if server.name == METRICS:
             _check_metrics_are_on(admin_port)
@@ -95,8 +129,11 @@ def other_load_meter() -> Callable[[], float]:
 def _wait_until_ready(running: Running) -> None:
     deadline = time.monotonic() + START_TIMEOUT
     while running.child.poll() is None and time.monotonic() < deadline:
-        with suppress(ConnectionError, Failure), Connection(running.port) as connection:
-            connection.check(HELLO)
+        with suppress(ConnectionError, Failure), running.connect() as connection:
+            if running.server.name == HTTP2:
+                connection.use_http2()
+            else:
+                connection.use_http1()
             return
         time.sleep(0.01)
     raise Failure(f"the server did not start; see {LOG}")

@@ -1,10 +1,10 @@
 """The results as Markdown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from .footprint import Footprint
 from .model import Metric, Series, is_disturbed
-from .targets import Verdict
+from .ratios import BEST_PEER, COMPARED, Comparison
 
 # These qualify the other figures, so the worst round says more than the median.
 WORST_OF = (Metric.ERRORS, Metric.OTHER_LOAD)
@@ -24,30 +24,23 @@ def workload(title: str, all_series: list[Series]) -> str:
         for s in all_series
         if s.failures
     )
-    table = _table(title, ["server", *(metric.heading for metric in metrics)], rows)
-    return table + (failures and failures + "\n")
+    figures = table(title, ["server", *(metric.heading for metric in metrics)], rows)
+    return figures + (failures and failures + "\n")
 
 
-def targets(verdicts: Iterable[Verdict]) -> str:
-    rows = []
-    for verdict in verdicts:
-        target, base = verdict.target, verdict.target.base
-        form = "{:.3f}" if not base else "{:+.3f}" if base.subtract else "{:.3f}×"
-        against = verdict.against.server.label if verdict.against else ""
-        rows.append(
-            [
-                target.workload,
-                verdict.series.server.label,
-                target.metric.heading,
-                base.workload if base and base.workload else against,
-                form.format(verdict.figure),
-                f"{target.bound.value} {target.value:g}",
-                "met" if verdict.met else "**missed**",
-                f"{sum(verdict.rounds_met)} of {len(verdict.rounds_met)}",
-            ]
-        )
-    headings = ["workload", "server", "figure", "against", "result", "target", "", "rounds met"]
-    return _table("Targets", headings, rows, text_columns=4) if rows else ""
+def ratios(by_workload: Mapping[str, list[Comparison]]) -> str:
+    found = [(name, each) for name, comparisons in by_workload.items() for each in comparisons]
+    metrics = [metric for metric in COMPARED if any(metric in each.ratios for _, each in found)]
+    rows = [
+        [name, each.own.server.label, each.rival, *(_ratio(each, metric) for metric in metrics)]
+        for name, each in found
+    ]
+    headings = ["workload", "server", "divided by", *(metric.heading for metric in metrics)]
+    return table("Ratios: the median, and the rounds' range", headings, rows, 3) if rows else ""
+
+
+def join(sections: Iterable[str]) -> str:
+    return "".join(f"{section}\n" for section in sections if section)
 
 
 def disturbance(all_series: Iterable[Series]) -> str:
@@ -63,7 +56,14 @@ def footprints(measured: Iterable[Footprint]) -> str:
         for f in measured
     ]
     headings = ["", "clean release build, s", "its CPU, s", "crates", "stripped KiB"]
-    return _table("Building hello", headings, rows)
+    return table("Building hello", headings, rows)
+
+
+def _ratio(comparison: Comparison, metric: Metric) -> str:
+    if not (ratio := comparison.ratios.get(metric)):
+        return "–"
+    best = f"{ratio.against.server.name}: " if comparison.rival == BEST_PEER else ""
+    return f"{best}{ratio.median:.2f} ({min(ratio.rounds):.2f}–{max(ratio.rounds):.2f})"
 
 
 def _cell(series: Series, metric: Metric) -> str:
@@ -77,7 +77,7 @@ def _cell(series: Series, metric: Metric) -> str:
     return format(median, metric.number_format) + spread
 
 
-def _table(
+def table(
     title: str, headings: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1
 ) -> str:
     """Padded, so that it reads in a terminal too."""

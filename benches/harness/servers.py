@@ -1,61 +1,61 @@
-"""Builds the servers, and gives each its settings for a workload."""
+"""The servers, and the settings of each for a workload."""
 
 import os
-import shutil
-import subprocess
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from . import tuning
-from .model import OUTPUT, ROOT, Server
+from . import programs, tuning
+from .model import CONFIG, OUTPUT, Server
 
 LAMEDUCK = "lameduck"
+FULL = "lameduck+features"
 METRICS = "lameduck+metrics"
+TESTBEDS = (LAMEDUCK, FULL, METRICS)
+
+# A name is that of a program in `benches/peers`, and then its argument after a plus sign.
 PEERS = ("hyper", "actix-web", "axum", "tiny_http")
 BLOCKING = "hyper+spawn_blocking"
+RUSTLS = "hyper+rustls"
+HTTP2 = "hyper+http2"
+WEBSOCKET = "axum+websocket"
+TOWER = "axum+tower-http"
+MAY = "may_minihttp"
 LIMIT = "limit"
-NAMES = (LAMEDUCK, METRICS, *PEERS, BLOCKING, LIMIT)
+NGINX = "nginx"
+NAMES = (*TESTBEDS, *PEERS, BLOCKING, RUSTLS, HTTP2, WEBSOCKET, TOWER, MAY, LIMIT, NGINX)
 
 WORKERS = 256
-PEERS_CRATE = ROOT / "benches" / "peers"
-
-
-def build(names: Collection[str]) -> None:
-    for name, features in ((METRICS, "metrics"), (LAMEDUCK, "")):
-        if name in names:
-            target = _cargo_build(ROOT, "--example", "testbed", "--features", features)
-            shutil.copy(target / "examples" / "testbed", OUTPUT / name)
-    if set(names) - {LAMEDUCK, METRICS}:
-        _cargo_build(PEERS_CRATE, "--locked")
+NO_WAITS = {f"LAMEDUCK_DRAIN_{wait}": "0" for wait in ("MIN", "QUIET", "IDLE")}
 
 
 def testbeds(name: str, env: Mapping[str, str], variants: Iterable[str]) -> list[Server]:
     """One testbed for each variant, which is any number of `NAME=value` between commas."""
+    program = programs.plain_testbed() if name == LAMEDUCK else programs.full_testbed()
     base = {"LAMEDUCK_WORKERS": os.environ.get("LAMEDUCK_WORKERS", str(WORKERS)), **env}
+    command, has_admin = (str(program),), name == METRICS
     return [
-        Server(name, (str(OUTPUT / name),), base | _variables("LAMEDUCK_", variant), variant)
+        Server(name, command, base | _variables("LAMEDUCK_", variant), variant, has_admin)
         for variant in variants
     ]
 
 
-def peers(name: str, workload: str, *, tune: bool) -> list[Server]:
+def peers(name: str, env: Mapping[str, str], workload: str, *, tune: bool) -> list[Server]:
     """The peer with its best settings for the workload; with every candidate until it is tuned."""
-    program = str(PEERS_CRATE / "target" / "release" / name.partition("+")[0])
-    command = (program, "--spawn-blocking") if name == BLOCKING else (program,)
-    base = {"PEER_WORKERS": str(WORKERS)}
+    if name == NGINX:
+        nginx = programs.require("nginx", "nginx")
+        config = Path(__file__).with_name("nginx.conf").read_text()
+        command = (nginx, "-e", "stderr", "-p", str(OUTPUT), "-c", str(CONFIG))
+        return [Server(name, command, {}, config=config)]
     best = [] if tune else tuning.best(name, workload)
-    return [
-        Server(name, command, base | _variables("PEER_", variant), variant)
-        for variant in best or tuning.candidates(name, workload, WORKERS)
-    ]
+    return [peer(name, env, v) for v in best or tuning.candidates(name, workload, WORKERS)]
+
+
+def peer(name: str, env: Mapping[str, str], variant: str) -> Server:
+    program, *mode = name.split("+")
+    env = {"PEER_WORKERS": str(WORKERS), **env, **_variables("PEER_", variant)}
+    return Server(name, (str(programs.peer(program)), *mode), env, variant)
 
 
 def _variables(prefix: str, variant: str) -> dict[str, str]:
     pairs = (pair.partition("=") for pair in variant.split(",") if pair)
     return {prefix + name.strip().upper().removeprefix(prefix): value for name, _, value in pairs}
-
-
-def _cargo_build(crate: Path, *args: str) -> Path:
-    command = ["cargo", "build", "--release", "--target-dir", "target", *args]
-    subprocess.run(command, cwd=crate, check=True)
-    return crate / "target" / "release"

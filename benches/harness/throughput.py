@@ -1,13 +1,15 @@
-"""Requests a second and CPU time a request, under wrk."""
+"""Requests a second and CPU time a request, under wrk, h2load or `ws-load`."""
 
 import json
+import re
 import signal
 import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .client import HOST, Connection, Exchange
+from . import programs
+from .client import HELLO, Exchange
 from .model import OUTPUT, Failure, Load, Metric, Sample
 from .process import Running
 
@@ -23,24 +25,16 @@ class Throughput:
     depth: int = 1
 
     def __call__(self, running: Running, load: Load) -> Sample:
-        with Connection(running.port) as connection:
+        with running.connect() as connection:
             size = connection.check(self.exchange, self.depth)
         REQUEST.write_bytes(self.exchange.request * self.depth)
         command = [
-            *("wrk", f"-t{load.wrk_threads}", f"-c{self.connections}", f"-d{load.seconds}"),
-            *("-s", str(SCRIPT), f"http://{HOST}:{running.port}", "--", str(REQUEST)),
+            programs.require("wrk", "wrk"),
+            *(f"-t{load.wrk_threads}", f"-c{self.connections}", f"-d{load.seconds}"),
+            *("-s", str(SCRIPT), running.url(), "--", str(REQUEST)),
         ]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as warm_up:
-            time.sleep(WARM_UP)  # wrk's own durations are whole seconds.
-            warm_up.send_signal(signal.SIGINT)
-
-        cpu = running.cpu_seconds()
-        wrk = subprocess.run(command, capture_output=True, text=True, check=False)
-        cpu = running.cpu_seconds() - cpu
-        if wrk.returncode:
-            raise Failure(f"wrk failed: {wrk.stderr.strip()}")
-
-        totals = json.loads(wrk.stdout.splitlines()[-1])
+        output, cpu = _run(running, command)
+        totals = json.loads(output.splitlines()[-1])
         requests = totals["requests"]
         if not requests or totals["refused"]:
             raise Failure(f"{totals['refused']} of {requests} responses had an error status")
@@ -52,3 +46,57 @@ class Throughput:
             Metric.CPU: cpu / requests * 1e6,
             Metric.ERRORS: totals["errors"],
         }
+
+
+@dataclass(frozen=True)
+class Http2:
+    """Hello by prior knowledge, with `streams` requests under way on each connection."""
+
+    connections: int
+    streams: int
+
+    def __call__(self, running: Running, load: Load) -> Sample:
+        with running.connect() as connection:
+            connection.use_http2()
+        command = [
+            programs.require("h2load", "nghttp2-client"),
+            *(f"-t{load.wrk_threads}", f"-c{self.connections}", f"-m{self.streams}"),
+            *(f"-D{load.seconds}", running.url(HELLO.target)),
+        ]
+        output, cpu = _run(running, command)
+        totals = re.search(r"(?s)(\d+) succeeded, (\d+) failed.*\((\d+)\) data", output)
+        if not totals:
+            raise Failure(f"h2load printed no totals: {output[-200:]}")
+        requests, failed, data = map(int, totals.groups())
+        if not requests or failed:
+            raise Failure(f"{failed} requests failed, and {requests} succeeded")
+        if abs(data / len(HELLO.expected) - requests) > self.connections * self.streams:
+            raise Failure(f"{requests} responses came to {data} bytes")
+        return {Metric.RATE: requests / load.seconds, Metric.CPU: cpu / requests * 1e6}
+
+
+@dataclass(frozen=True)
+class WebSocketEcho:
+    """Each socket has one message under way, and an echo counts as a request."""
+
+    connections: int
+
+    def __call__(self, running: Running, load: Load) -> Sample:
+        arguments = programs.peer("ws-load"), running.port, self.connections, load.seconds
+        output, cpu = _run(running, list(map(str, arguments)))
+        if not (echoes := int(output)):
+            raise Failure("no message came back")
+        return {Metric.RATE: echoes / load.seconds, Metric.CPU: cpu / echoes * 1e6}
+
+
+def _run(running: Running, command: list[str]) -> tuple[str, float]:
+    """Warms the server up. Then it returns the client's output, and the server's CPU seconds."""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as warm_up:
+        time.sleep(WARM_UP)  # wrk's own durations are whole seconds.
+        warm_up.send_signal(signal.SIGINT)
+    cpu = running.cpu_seconds()
+    client = subprocess.run(command, capture_output=True, text=True, check=False)
+    cpu = running.cpu_seconds() - cpu
+    if client.returncode:
+        raise Failure(f"{Path(command[0]).name} failed: {client.stderr.strip()}")
+    return client.stdout, cpu

@@ -18,6 +18,17 @@ def candidates(name: str, workload: str, workers: int) -> list[str]:
             return [*runtimes, *(f"{runtime},{buffering}" for runtime in runtimes)]
         case "hyper+spawn_blocking":
             return [f"{runtime},writev=false" for runtime in runtimes]
+        case "hyper+rustls":
+            return [*runtimes, "threads=1,writev=false"]
+        case "hyper+http2":
+            return runtimes
+        case "axum+websocket":
+            # tungstenite's default of 128 KiB costs memory and CPU time with small messages.
+            return [f"{runtime},read_size=1024" for runtime in runtimes]
+        case "axum+tower-http":
+            return [f"{each},read_size={kib << 10}" for each in threads for kib in (64, 256, 1024)]
+        case "may_minihttp":
+            return threads
         case "actix-web":
             return [*threads, f"threads={CPUS},nodelay=false"]
         case "tiny_http":

@@ -4,17 +4,34 @@ import resource
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from .client import HELLO, Exchange
+from .client import HELLO, Connection, Exchange
+from .fixtures import FILE, FILE_NAME, STATIC_ENV, TLS_ENV
 from .idle import Drain, Idle
 from .latency import MIX_RATE, WAITING, Mix, probes_while_blocked
 from .model import Load, Sample
 from .process import Running
-from .servers import BLOCKING, LAMEDUCK, LIMIT, METRICS, PEERS, WORKERS
-from .throughput import Throughput
+from .ratios import BEST_PEER
+from .servers import (
+    BLOCKING,
+    FULL,
+    HTTP2,
+    LAMEDUCK,
+    LIMIT,
+    MAY,
+    METRICS,
+    NGINX,
+    NO_WAITS,
+    PEERS,
+    RUSTLS,
+    TOWER,
+    WEBSOCKET,
+    WORKERS,
+)
+from .throughput import Http2, Throughput, WebSocketEcho
 
 ECHOED = bytes(range(256)) * 16
 MIB = 1 << 20
-NO_WAITS = {f"LAMEDUCK_DRAIN_{wait}": "0" for wait in ("MIN", "QUIET", "IDLE")}
+LARGE = Exchange(f"/bytes?n={MIB}", b"x" * MIB)
 
 _, DESCRIPTORS = resource.getrlimit(resource.RLIMIT_NOFILE)
 # lameduck gives three quarters of its descriptors to connections.
@@ -31,24 +48,34 @@ class Workload:
     servers: tuple[str, ...] = (LAMEDUCK, *PEERS)
     env: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """The ratios to report: the first server's figures, divided by those of the others."""
+        own, *others = self.servers
+        best = [BEST_PEER] if set(others) & set(PEERS) else []
+        named = [name for name in others if name == "hyper" or name not in PEERS]
+        return [(own, rival) for rival in best + named]
 
-WORKLOADS = (
+
+HTTP1 = (
     Workload(
         "hello",
         "Hello, 64 connections",
         Throughput(HELLO),
-        (LAMEDUCK, METRICS, *PEERS, BLOCKING, LIMIT),
+        (LAMEDUCK, *PEERS, MAY, BLOCKING, LIMIT),
     ),
     Workload(
         "hello-1000",
         "Hello, 1,000 connections",
         Throughput(HELLO, connections=1000),
-        (LAMEDUCK, *PEERS, BLOCKING, LIMIT),
+        (LAMEDUCK, *PEERS, MAY, BLOCKING, LIMIT),
     ),
-    Workload("pipelined", "Pipelined 16 deep", Throughput(HELLO, depth=16)),
+    Workload(
+        "pipelined", "Pipelined 16 deep", Throughput(HELLO, depth=16), (LAMEDUCK, *PEERS, MAY)
+    ),
     Workload("echo", "A 4 KiB echo", Throughput(Exchange("/echo", ECHOED, body=ECHOED))),
     Workload("connect", "A new connection per request", Throughput(replace(HELLO, close=True))),
-    Workload("large", "A 1 MiB response", Throughput(Exchange(f"/bytes?n={MIB}", b"x" * MIB))),
+    Workload("large", "A 1 MiB response", Throughput(LARGE)),
     Workload(
         "sleep",
         f"A handler that blocks 5 ms, {WORKERS} connections",
@@ -59,6 +86,9 @@ WORKLOADS = (
         "A handler that computes for 100 µs",
         Throughput(Exchange("/spin?us=100", b"spun")),
     ),
+)
+
+CONNECTIONS = (
     Workload("mix-quick", f"{MIX_RATE:,} quick requests a second", Mix(0), (LAMEDUCK,)),
     Workload("mix-slow", "The same, with 1% that block 50 ms", Mix(1), (LAMEDUCK,)),
     Workload(
@@ -79,3 +109,41 @@ WORKLOADS = (
     ),
     Workload("drain-many", f"Draining {MANY:,} connections", Drain(MANY), (LAMEDUCK,), NO_WAITS),
 )
+
+PROTOCOLS = (
+    Workload(
+        "features", "Hello, with the features on and off", Throughput(HELLO), (FULL, LAMEDUCK)
+    ),
+    Workload("metrics", "Hello, with metrics counted and not", Throughput(HELLO), (METRICS, FULL)),
+    Workload("tls", "Hello over TLS", Throughput(HELLO), (FULL, RUSTLS), TLS_ENV),
+    Workload("tls-large", "A 1 MiB response over TLS", Throughput(LARGE), (FULL, RUSTLS), TLS_ENV),
+    Workload("tls-idle", "1,000 idle TLS connections", Idle(1000), (FULL, RUSTLS), TLS_ENV),
+    Workload("http2", "Hello over HTTP/2, 64 connections", Http2(64, 1), (FULL, HTTP2)),
+    Workload("http2-streams", "The same, 8 connections of 16 streams", Http2(8, 16), (FULL, HTTP2)),
+    Workload(
+        "http2-idle",
+        "2,000 idle HTTP/2 connections",
+        Idle(2000, Connection.use_http2),
+        (FULL, HTTP2),
+    ),
+    Workload("websocket", "A 64-byte echo, 64 WebSockets", WebSocketEcho(64), (FULL, WEBSOCKET)),
+    Workload(
+        "websocket-idle",
+        "10,000 idle WebSockets",
+        Idle(10_000, Connection.use_websocket),
+        (FULL, WEBSOCKET),
+    ),
+)
+
+FILES = (
+    Workload(
+        "static",
+        "A 1 MiB static file",
+        Throughput(Exchange(f"/static/{FILE_NAME}", FILE)),
+        (FULL, NGINX, TOWER),
+        STATIC_ENV,
+    ),
+)
+
+SUITES = {"http1": HTTP1, "connections": CONNECTIONS, "protocols": PROTOCOLS, "files": FILES}
+WORKLOADS = tuple(workload for suite in SUITES.values() for workload in suite)

@@ -1,8 +1,11 @@
 #!/usr/bin/env python3
-"""Soaks the testbed in good and bad load, and fails unless it returns to its level."""
+"""Soaks the testbed in good and bad load, and fails unless it returns to its level.
+
+A listener is either plain or TLS, so two testbeds run side by side, each with every client.
+"""
 
 import argparse
-import sys
+import ssl
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -10,9 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from testbed import MIB, Testbed, get, post, post_chunked, reply, start
+import protocols
+from testbed import MIB, Testbed, get, post, post_chunked, prepare, reply, start
 
-SETTINGS = {"HEADER_TIMEOUT": "3s", "STALL_TIMEOUT": "3s", "MAX_BUFFERED": "64MiB"}
+SETTINGS = "header_timeout=3s,stall_timeout=3s,max_buffered=64MiB"
 WARM_UP = 60
 # Threads that were started on demand end within 20 s.
 REST = 25
@@ -89,7 +93,7 @@ def slow(server: Testbed) -> int:
     openings += [post(b"x" * 1_000_000)[:-1]] * 100
     with ExitStack() as clients:
         for opening in openings:
-            with suppress(ConnectionError):
+            with suppress(ConnectionError, ssl.SSLEOFError):
                 clients.enter_context(
                     server.send(opening, window=2048 if opening[:1] == b"G" else None)
                 )
@@ -98,7 +102,8 @@ def slow(server: Testbed) -> int:
 
 
 # Each kind of client, and its pause between rounds in seconds.
-CLIENTS: dict[Callable[[Testbed], int], float] = {
+Clients = dict[Callable[[Testbed], int], float]
+HTTP1: Clients = {
     probe: 0.1,
     keep_alive: 0.1,
     blocking: 2,
@@ -106,6 +111,11 @@ CLIENTS: dict[Callable[[Testbed], int], float] = {
     panic: 1,
     resets: 0.1,
     slow: 2,
+}
+OPTIONAL: dict[str, Clients] = {
+    "tls": {protocols.handshakes: 0.1, protocols.slow_handshakes: 2},
+    "websocket": {protocols.websocket: 0.1, protocols.bad_websocket: 0.1},
+    "http2": {protocols.http2: 0.5, protocols.bad_http2: 0.1},
 }
 
 
@@ -116,25 +126,28 @@ class Level(NamedTuple):
 
 
 def level(server: Testbed) -> Level:
-    return Level(server.descriptors(), server.threads(), server.memory())
+    process = server.process
+    return Level(process.descriptors(), process.threads(), process.anonymous_bytes())
 
 
-def show(when: str, at: Level) -> Level:
-    print(f"| {when} | {at.descriptors} | {at.threads} | {at.memory / MIB:.1f} MiB |", flush=True)
+def show(server: Testbed, when: str, at: Level) -> Level:
+    name = "TLS" if server.is_tls else "Plain"
+    cells = name, when, at.descriptors, at.threads, f"{at.memory / MIB:.1f} MiB"
+    print(f"| {' | '.join(map(str, cells))} |\n", end="", flush=True)
     return at
 
 
-def load(server: Testbed, seconds: float) -> tuple[Counter[str], Level]:
+def load(server: Testbed, clients: Clients, seconds: float) -> tuple[Counter[str], Level]:
     """Returns the requests of each kind of client, and the highest level. Then it rests."""
     end, counts, levels = time.monotonic() + seconds, Counter[str](), []
 
     def repeat(client: Callable[[Testbed], int]) -> None:
         while time.monotonic() < end:
             counts[client.__name__] += client(server)
-            time.sleep(CLIENTS[client])
+            time.sleep(clients[client])
 
-    with ThreadPoolExecutor(len(CLIENTS)) as pool:
-        running = [pool.submit(repeat, client) for client in CLIENTS]
+    with ThreadPoolExecutor(len(clients)) as pool:
+        running = [pool.submit(repeat, client) for client in clients]
         while not all(client.done() for client in running):
             levels.append(level(server))
             time.sleep(0.5)
@@ -146,21 +159,38 @@ def load(server: Testbed, seconds: float) -> tuple[Counter[str], Level]:
     return counts, Level(*map(max, zip(*levels, strict=True)))
 
 
+def soak(chosen: set[str], seconds: float) -> Counter[str]:
+    clients = HTTP1 | {client: pause for name in chosen for client, pause in OPTIONAL[name].items()}
+    warm_up = min(WARM_UP, seconds)
+    with start(SETTINGS, tls="tls" in chosen) as server:
+        time.sleep(0.5)  # Lets the server close the connection that found it ready.
+        cold = show(server, "At the start", level(server))
+        load(server, clients, warm_up)
+        warm = show(server, f"At rest after {warm_up:.0f} s", level(server))
+        counts, highest = load(server, clients, seconds)
+        show(server, "Highest", highest)
+        after = show(server, f"At rest after {seconds:.0f} s more", level(server))
+    allowed = cold._replace(memory=warm.memory + MEMORY_SLACK)
+    if any(found > most for found, most in zip(after, allowed, strict=True)):
+        raise AssertionError("the server is not back at its level")
+    return counts
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
-    seconds = parser.parse_args().seconds
-    with start(**SETTINGS) as server:
-        print("| | Descriptors | Threads | Memory |\n|---|---|---|---|")
-        cold = show("At the start", level(server))
-        load(server, WARM_UP)
-        warm = show(f"At rest after {WARM_UP} s", level(server))
-        counts, highest = load(server, seconds)
-        show("Highest", highest)
-        after = show(f"At rest after {seconds:.0f} s more", level(server))
-        print(dict(counts), "warnings:", server.log.read_text().count(" WARN "))
-    if after[:2] != cold[:2] or after.memory > warm.memory + MEMORY_SLACK:
-        sys.exit("the server is not back at its level")
+    parser.add_argument("--without", nargs="+", choices=OPTIONAL, default=[])
+    options = parser.parse_args()
+    chosen = set(OPTIONAL) - set(options.without)
+    mixes = [chosen - {"tls"}, *([chosen] if "tls" in chosen else [])]
+    prepare()
+    print("| Listener | | Descriptors | Threads | Memory |\n|---|---|---|---|---|")
+    with ThreadPoolExecutor(len(mixes)) as pool:
+        soaks = [pool.submit(soak, mix, options.seconds) for mix in mixes]
+    # Both failures are shown, since either server's may have caused the other's.
+    if failures := [error for each in soaks if (error := each.exception())]:
+        raise BaseExceptionGroup("the soak failed", failures)
+    print(dict(sum((each.result() for each in soaks), Counter[str]())))
 
 
 if __name__ == "__main__":

@@ -32,23 +32,23 @@ CASES: dict[str, Callable[[int], Load]] = {
 
 def cost(load: Load) -> tuple[float, int]:
     """The CPU time to serve it, and the memory while each request lacks only its last byte."""
-    with start(HEADER_TIMEOUT="1h") as server, ExitStack() as stack:
+    with start("header_timeout=1h") as server, ExitStack() as stack:
         server.ask(get("/"))
-        began, idle = server.cpu_seconds(), server.memory()
+        began, idle = server.process.cpu_seconds(), server.process.anonymous_bytes()
         clients = [stack.enter_context(server.send(b"")) for _ in range(load.connections)]
         most = load.request[:-1]
         for offset in range(0, len(most), load.part):
             for client in clients:
                 client.sendall(most[offset : offset + load.part])
         busy = 0.0
-        while busy != (busy := server.cpu_seconds()):
+        while busy != (busy := server.process.cpu_seconds()):
             time.sleep(0.1)
-        memory = server.memory() - idle
+        memory = server.process.anonymous_bytes() - idle
         for client in clients:
             client.sendall(load.request[-1:])
             if (status := reply(client)[0]) != 200:
                 raise AssertionError(f"a request got {status}")
-        return server.cpu_seconds() - began, memory
+        return server.process.cpu_seconds() - began, memory
 
 
 def main() -> None:

@@ -27,13 +27,13 @@ def main() -> None:
     print("| Mode | Most connections | Seconds available | Most memory |\n|---|---|---|---|")
     outages = 0
     for name, (target, flags) in MODES.items():
-        with start(WORKERS="2") as server, tempfile.TemporaryDirectory() as folder:
+        with start("workers=2") as server, tempfile.TemporaryDirectory() as folder:
             command = f"slowhttptest {flags} -c {options.connections} -r 500 -l {options.seconds}"
-            command += f" -p 1 -g -o report -u http://127.0.0.1:{server.port}{target}"
+            command += f" -p 1 -g -o report -u {server.process.url(target)}"
             memory = 0
             with subprocess.Popen(command.split(), cwd=folder, stdout=subprocess.DEVNULL) as run:
                 while run.poll() is None:
-                    memory = max(memory, server.memory())
+                    memory = max(memory, server.process.anonymous_bytes())
                     time.sleep(0.5)
             seconds = list(csv.DictReader(Path(folder, "report.csv").read_text().splitlines()))
         available = sum(int(second["Service Available"]) > 0 for second in seconds)

@@ -1,64 +1,62 @@
-"""The testbed on a free loopback port, and what it uses. Linux only."""
+"""The testbed as the soak's clients see it, on top of the harness. Linux only."""
 
-import ctypes
-import json
-import os
-import re
-import resource
 import socket
-import struct
-import subprocess
-import tempfile
-import time
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from http.client import HTTPResponse
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from harness import client, fixtures, frames, process, programs, servers
+
+__all__ = [
+    "MIB",
+    "Testbed",
+    "frames",
+    "get",
+    "post",
+    "post_chunked",
+    "prepare",
+    "programs",
+    "reply",
+    "start",
+]
 
 MIB = 1 << 20
 
 
 @dataclass(frozen=True)
 class Testbed:
-    pid: int
-    port: int
-    log: Path
+    process: process.Running
 
-    def descriptors(self) -> int:
-        return len(os.listdir(f"/proc/{self.pid}/fd"))
+    @property
+    def is_tls(self) -> bool:
+        return self.process.server.is_tls
 
-    def threads(self) -> int:
-        return len(os.listdir(f"/proc/{self.pid}/task"))
-
-    def memory(self) -> int:
-        """Resident bytes, apart from the program's own file."""
-        rollup = Path(f"/proc/{self.pid}/smaps_rollup").read_text()
-        return 1024 * int(rollup.split("Anonymous:")[1].split()[0])
-
-    def cpu_seconds(self) -> float:
-        clock = ctypes.c_int()
-        if ctypes.CDLL(None).clock_getcpuclockid(self.pid, ctypes.byref(clock)):
-            raise ProcessLookupError("the testbed has exited")
-        return time.clock_gettime(clock.value)
-
-    def send(self, data: bytes, *, window: int | None = None) -> socket.socket:
-        """Opens a connection and sends `data`. Closing it is a reset."""
-        client = socket.socket()
-        client.settimeout(30)
-        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    def open(self, *, window: int | None = None) -> socket.socket:
+        """A TCP connection, with no TLS. Closing it is a reset."""
+        tcp = socket.socket()
+        tcp.settimeout(30)
+        client.reset_on_close(tcp)
+        tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if window:
-            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, window)
-            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)
-        client.connect(("127.0.0.1", self.port))
-        client.sendall(data)
-        return client
+            client.narrow(tcp, window)
+        tcp.connect((client.HOST, self.process.port))
+        return tcp
+
+    def send(self, data: bytes, *, window: int | None = None, alpn: str = "") -> socket.socket:
+        """Opens a connection, with TLS if the server has it, and sends `data`."""
+        tcp = self.open(window=window)
+        stream = client.secure(tcp, alpn) if self.is_tls else tcp
+        stream.sendall(data)
+        return stream
 
     def ask(self, request: bytes) -> tuple[int, bytes]:
-        with self.send(request) as client:
-            return reply(client)
+        with self.send(request) as stream:
+            return reply(stream)
 
 
 def get(target: str, fields: str = "") -> bytes:
@@ -74,40 +72,27 @@ def post_chunked(chunk: bytes, count: int) -> bytes:
     return head + b"%x\r\n%b\r\n" % (len(chunk), chunk) * count + b"0\r\n\r\n"
 
 
-def reply(client: socket.socket) -> tuple[int, bytes]:
-    with HTTPResponse(client) as response:
+def reply(stream: socket.socket) -> tuple[int, bytes]:
+    with HTTPResponse(stream) as response:
         response.begin()
         return response.status, response.read()
 
 
-@cache
-def program() -> str:
-    build = ["cargo", "build", "--release", "--example", "testbed", "--message-format=json"]
-    messages = subprocess.check_output(build, cwd=Path(__file__).parent).splitlines()
-    return str(next(filter(None, (json.loads(line).get("executable") for line in messages))))
+def prepare() -> None:
+    """Builds what `start` needs, once. Call it before threads start testbeds side by side."""
+    process.prepare()
+    programs.full_testbed()
 
 
 @contextmanager
-def start(**settings: str) -> Iterator[Testbed]:
-    """The settings are named without `LAMEDUCK_`. The testbed has to end with a clean drain."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    settings |= {"ADDR": "127.0.0.1:0", "DRAIN_MIN": "0", "DRAIN_QUIET": "0", "DRAIN_IDLE": "0"}
-    env = os.environ | {f"LAMEDUCK_{name}": value for name, value in settings.items()}
+def start(settings: str, *, tls: bool = False) -> Iterator[Testbed]:
+    """`settings` are `name=value` between commas. The testbed has to end with a clean drain."""
+    prepare()
     # The first backtrace loads 30 MB of symbols, which then stay.
-    env["RUST_BACKTRACE"] = "0"
-    with (
-        tempfile.NamedTemporaryFile() as output,
-        subprocess.Popen([program()], env=env, stderr=output) as child,
-    ):
-        log = Path(output.name)
-        try:
-            while not (ready := re.search(r"(?s)http://[\d.]+:(\d+).*] ready", log.read_text())):
-                if child.poll() is not None:
-                    raise ChildProcessError(log.read_text())
-                time.sleep(0.01)
-            yield Testbed(child.pid, int(ready[1]), log)
-        finally:
-            child.terminate()
-    if child.returncode:
-        raise ChildProcessError(f"the testbed ended with {child.returncode}")
+    env = {"RUST_BACKTRACE": "0", **servers.NO_WAITS, **(fixtures.TLS_ENV if tls else {})}
+    (server,) = servers.testbeds(servers.FULL, env, [settings])
+    with process.start(server) as running:
+        yield Testbed(running)
+        running.child.terminate()
+        if status := running.child.wait():
+            raise ChildProcessError(f"the testbed ended with {status}; see {process.LOG}")
