@@ -18,7 +18,7 @@ use serde_urlencoded::from_str;
 use tokio::task::spawn_blocking;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -48,11 +48,10 @@ fn serve_tls() -> io::Result<()> {
     })
 }
 
-#[expect(deprecated, reason = "the comparison is on ring, as lameduck is")]
 fn tls_config() -> Result<ServerConfig, AnyError> {
     let chain = CertificateDer::pem_file_iter(peers::path("PEER_TLS_CERT")?)?;
     let key = PrivateKeyDer::from_pem_file(peers::path("PEER_TLS_KEY")?)?;
-    let builder = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
+    let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth();
     Ok(builder.with_single_cert(chain.collect::<Result<_, _>>()?, key)?)
