@@ -44,8 +44,10 @@ enum SessionStage {
     Open,
     /// What was sent is incomplete, so the client must get no `close_notify`.
     Truncated,
-    /// An alert has ended it, and rustls is not called again.
-    Ended,
+    /// The server has closed it. From here on, rustls is not called again.
+    Closed,
+    /// The client has broken the protocol, or a record was forged.
+    Failed,
 }
 
 impl Session {
@@ -101,14 +103,16 @@ impl Session {
         buffer: &mut [u8],
         receive: impl FnOnce(&mut [u8]) -> Option<usize>,
     ) -> Result<Option<usize>, Error> {
-        if !self.unread.is_empty() {
+        if self.stage == SessionStage::Failed {
+            return Ok(Some(0));
+        } else if !self.unread.is_empty() {
             let length = self.unread.len().min(buffer.len());
             buffer[..length].copy_from_slice(&self.unread[..length]);
             discard_front(&mut self.unread, length);
             return Ok(Some(length));
         } else if self.has_received_close {
             return Ok(Some(0));
-        } else if self.stage == SessionStage::Ended {
+        } else if self.stage == SessionStage::Closed {
             // The caller only waits for the client to stop sending, and discards this.
             return Ok(receive(buffer));
         }
@@ -169,7 +173,7 @@ impl Session {
 
     /// Ends the session, and puts the alert that rustls may have made in `unsent`.
     fn fail(&mut self, error: Error) -> Error {
-        self.stage = SessionStage::Ended;
+        self.stage = SessionStage::Failed;
         while self.connection.wants_write()
             && let Ok(ConnectionState::EncodeTlsData(alert)) =
                 self.connection.process_tls_records(&mut []).state
@@ -204,7 +208,7 @@ impl Session {
         mut send: impl FnMut(&[u8]) -> Option<usize>,
         make: impl FnOnce(WriteTraffic<'_, ServerData>, &mut [u8]) -> Result<(usize, T), EncryptError>,
     ) -> Result<T, EncryptError> {
-        let is_open = self.stage != SessionStage::Ended;
+        let is_open = matches!(self.stage, SessionStage::Open | SessionStage::Truncated);
         // Nothing in `undecrypted` is complete, so this call processes no record.
         let status = is_open.then(|| self.connection.process_tls_records(&mut self.undecrypted));
         let Some(Ok(ConnectionState::WriteTraffic(traffic))) = status.map(|status| status.state)
@@ -246,7 +250,7 @@ impl Session {
                 traffic.queue_close_notify(out).map(|length| (length, ()))
             });
         }
-        self.stage = SessionStage::Ended;
+        self.stage = SessionStage::Closed;
         (self.undecrypted, self.unread) = (Vec::new(), Vec::new());
         self.unsent.is_empty()
     }

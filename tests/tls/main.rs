@@ -1,0 +1,12 @@
+//! The feature `tls`. Each test makes its own certificates with `openssl`.
+#![cfg(target_os = "linux")]
+
+mod closing;
+mod deploys;
+mod files;
+mod handshakes;
+mod identities;
+mod outside;
+mod renewal;
+mod requests;
+mod setup;
