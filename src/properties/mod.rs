@@ -8,12 +8,16 @@ mod connection;
 mod routing;
 mod settings;
 mod tape;
+#[cfg(feature = "tls")]
+mod tls;
 mod wire;
 
 pub use chunked::chunked;
 pub use connection::connection;
 pub use routing::routing;
 pub use settings::settings;
+#[cfg(feature = "tls")]
+pub use tls::tls;
 
 #[cfg(test)]
 mod tests {
@@ -29,6 +33,12 @@ mod tests {
     #[test]
     fn each_request_gets_one_answer_however_it_is_split_and_whenever_a_drain_begins() {
         holds(super::connection, 5000);
+    }
+
+    #[test]
+    #[cfg(feature = "tls")]
+    fn tls_carries_each_byte_once_from_the_handshake_to_the_close() {
+        holds(super::tls, 300);
     }
 
     #[test]

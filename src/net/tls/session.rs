@@ -51,7 +51,7 @@ enum SessionStage {
 }
 
 impl Session {
-    pub(super) fn new(config: Arc<ServerConfig>) -> Result<Box<Self>, Error> {
+    pub fn new(config: Arc<ServerConfig>) -> Result<Box<Self>, Error> {
         Ok(Box::new(Self {
             connection: UnbufferedServerConnection::new(config)?,
             undecrypted: Vec::new(),
@@ -86,7 +86,7 @@ impl Session {
 
     /// Does the key exchange and the signature, which take up to milliseconds. A request that came
     /// right behind the handshake is kept for the first read.
-    pub(super) fn advance_handshake(&mut self) -> Result<(), Error> {
+    pub fn advance_handshake(&mut self) -> Result<(), Error> {
         let mut records = std::mem::take(&mut self.undecrypted);
         self.decrypt(&mut records, &mut []).map(drop)
     }
