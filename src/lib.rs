@@ -28,6 +28,7 @@
 //! | `tracing` | A trace of each drain, and a span for each request, in `trace` |
 //! | `web` | Forms, uploads, cookies, static files, compression and CORS, in `web` |
 //! | `tls` | HTTPS on the app's listener, and client certificates |
+//! | `http2` | HTTP/2, through ALPN or by prior knowledge |
 //! | `cli` | The program `lameduck drill` |
 
 #[cfg(not(unix))]

@@ -2,6 +2,8 @@
 //! come out.
 
 pub(crate) mod http1;
+#[cfg(feature = "http2")]
+pub(crate) mod http2;
 mod pace;
 
 pub(crate) use http1::TOO_LARGE;

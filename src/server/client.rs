@@ -13,7 +13,8 @@ use super::app::App;
 use crate::message::{Peer, RouteInfo};
 use crate::sync::lock;
 
-/// One for each connection, so no two connections contend for its reference count.
+/// One for each connection, and one for each stream of HTTP/2, so no two connections contend for its
+/// reference count.
 pub(super) struct Client {
     addr: Option<SocketAddr>,
     socket: Weak<Socket>,
@@ -27,7 +28,7 @@ pub(super) struct Client {
     timeout_at: Mutex<Option<Instant>>,
     /// Set by the TLS handshake, before any request.
     #[cfg(feature = "tls")]
-    certificates: std::sync::OnceLock<Box<[Vec<u8>]>>,
+    certificates: std::sync::OnceLock<Arc<[Vec<u8>]>>,
 }
 
 impl Client {
@@ -41,6 +42,16 @@ impl Client {
             timeout_at: Mutex::new(None),
             #[cfg(feature = "tls")]
             certificates: std::sync::OnceLock::new(),
+        }
+    }
+
+    /// The same client for one stream, which can be left or time out by itself.
+    #[cfg(feature = "http2")]
+    pub fn for_stream(&self) -> Self {
+        Self {
+            #[cfg(feature = "tls")]
+            certificates: self.certificates.clone(),
+            ..Self::new(self.addr, self.socket.clone(), self.app.clone())
         }
     }
 

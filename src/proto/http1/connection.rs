@@ -134,6 +134,14 @@ impl Connection {
         Ok(Some(head))
     }
 
+    /// Call this when `head` has failed. If that is because the connection opens with the preface of
+    /// HTTP/2, it returns all that has been received. The rest of the preface may be yet to come.
+    #[cfg(feature = "http2")]
+    pub fn http2_preface(&self) -> Option<Bytes> {
+        let is_preface = !self.has_answered && self.input.bytes.starts_with(b"PRI * HTTP/2");
+        is_preface.then(|| Bytes::copy_from_slice(&self.input.bytes))
+    }
+
     fn open(&mut self, mode: ResponseMode, decoder: Decoder, expects_continue: bool, held: usize) {
         self.state = ParseState::Body(OpenRequest {
             mode,

@@ -100,8 +100,15 @@ pub(super) fn head(
 }
 
 /// A route for HEAD alone has no body to measure, so it may say how long that of a GET is.
-fn stated_length(response: &Response) -> Option<u64> {
+pub(crate) fn stated_length(response: &Response) -> Option<u64> {
     response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
+/// Whether the handler wants this response to be the last on its connection.
+#[cfg(feature = "http2")]
+pub(crate) fn asks_to_close(response: &Response) -> bool {
+    let values = response.header_map().map(|headers| headers.get_all(CONNECTION));
+    values.into_iter().flatten().any(|value| lists(value.as_bytes(), "close"))
 }
 
 #[inline(always)]

@@ -121,7 +121,7 @@ fn names_a_version(input: &[u8]) -> bool {
 }
 
 /// RFC 9112 §3.2: a path, an absolute URL, or `*` for OPTIONS.
-fn uri(method: &Method, target: Bytes) -> Result<Uri, Rejection> {
+pub(crate) fn uri(method: &Method, target: Bytes) -> Result<Uri, Rejection> {
     if method == Method::CONNECT {
         return Err(Rejection::new(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported"));
     }
@@ -145,7 +145,7 @@ fn uri(method: &Method, target: Bytes) -> Result<Uri, Rejection> {
 }
 
 /// RFC 9110 §7.2: `uri-host [ ":" port ]`.
-fn is_host(value: &[u8]) -> bool {
+pub(crate) fn is_host(value: &[u8]) -> bool {
     let in_name = |byte: &u8| IN_HOST[usize::from(*byte)];
     let port = match value {
         [b'[', rest @ ..] => {
@@ -159,6 +159,15 @@ fn is_host(value: &[u8]) -> bool {
         [b':', digits @ ..] => digits.iter().all(u8::is_ascii_digit),
         _ => port.is_empty(),
     }
+}
+
+/// Reads the value of an `Expect` field.
+pub(crate) fn expects_continue(value: &[u8]) -> Result<bool, Rejection> {
+    if list(value).any(|member| !member.eq_ignore_ascii_case(b"100-continue")) {
+        let cause = "the only expectation that is supported is 100-continue";
+        return Err(Rejection::new(StatusCode::EXPECTATION_FAILED, cause));
+    }
+    Ok(lists(value, "100-continue"))
 }
 
 /// The fields that the server itself acts on.
@@ -187,11 +196,7 @@ impl ControlFields {
                 control.keep_alive |= lists(value, "keep-alive");
             } else if is("expect") && version == Version::HTTP_11 {
                 // RFC 9110 §10.1.1: in HTTP/1.0 it must be ignored.
-                control.expects_continue |= lists(value, "100-continue");
-                if list(value).any(|member| !member.eq_ignore_ascii_case(b"100-continue")) {
-                    let cause = "the only expectation that is supported is 100-continue";
-                    return Err(Rejection::new(StatusCode::EXPECTATION_FAILED, cause));
-                }
+                control.expects_continue |= expects_continue(value)?;
             }
         }
         match host {

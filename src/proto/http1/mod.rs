@@ -14,3 +14,10 @@ mod syntax;
 pub(crate) use connection::{Connection, ResponseContext, Wait};
 pub(crate) use encode::Encoder;
 pub(crate) use piece::{Piece, TOO_LARGE};
+// What a message means is the same in every version of HTTP (RFC 9110).
+#[cfg(feature = "http2")]
+pub(crate) use {
+    encode::{asks_to_close, stated_length},
+    head::{expects_continue, is_host, uri},
+    syntax::MAX_HEAD,
+};

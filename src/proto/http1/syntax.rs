@@ -1,7 +1,7 @@
 //! The limit and the list syntax that heads, trailers and responses have in common.
 
 /// The most bytes of a request head, and of the trailers.
-pub(super) const MAX_HEAD: usize = 64 << 10;
+pub(crate) const MAX_HEAD: usize = 64 << 10;
 
 /// The members of a comma-separated field value. Empty ones don't count (RFC 9110 §5.6.1).
 pub(super) fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -22,7 +22,7 @@ use crate::server::rejections::{NO_MEMORY, STOPPING};
 use crate::server::upload::UploadSender;
 
 /// How long a connection has to send a head before it can be closed to make room.
-const TIME_FOR_HEAD: Duration = Duration::from_millis(20);
+pub(super) const TIME_FOR_HEAD: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(in crate::server) struct Http1 {
@@ -130,7 +130,13 @@ impl Http1 {
                 }
                 InputOutcome::Failed(rejection) => Err(rejection),
             },
-            Err(rejection) => Err(rejection),
+            Err(rejection) => {
+                #[cfg(feature = "http2")]
+                if let Some(unread) = self.http.http2_preface() {
+                    return Step::Break(Stop::Switch(Transition::Http2 { unread }));
+                }
+                Err(rejection)
+            }
         };
         let mut exchange = match head {
             Ok(head) => {

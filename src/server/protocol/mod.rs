@@ -3,8 +3,11 @@
 
 mod closing;
 mod http1;
+#[cfg(feature = "http2")]
+mod http2;
 mod output;
 mod parts;
+mod peer_check;
 mod step;
 #[cfg(feature = "tls")]
 mod tls_handshake;

@@ -1,8 +1,9 @@
 //! The parts of a connection that stay the same from one protocol to the next.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::peer_check::PeerCheck;
 use crate::lifecycle::WorkKind;
 use crate::message::Peer;
 use crate::net::Transport;
@@ -12,9 +13,6 @@ use crate::server::client::Client;
 use crate::server::context::Context;
 use crate::server::exchange::{ConnectionRoom, Exchange, StreamSchedule, Summary};
 use crate::server::job::Turn;
-
-/// The longest time between two looks at whether the client of an endless stream is still there.
-const PEER_CHECK_INTERVAL: Duration = Duration::from_secs(15);
 
 pub(in crate::server) struct ConnectionParts {
     pub transport: Transport,
@@ -39,9 +37,7 @@ pub(in crate::server) struct ConnectionParts {
 
 pub(super) struct EndlessStream {
     schedule: StreamSchedule,
-    next_peer_check: Instant,
-    /// Since when bytes have been waiting with none acknowledged, and the total acknowledged before.
-    stuck: Option<(Instant, u64)>,
+    peer_check: PeerCheck,
 }
 
 impl ConnectionParts {
@@ -148,22 +144,18 @@ impl ConnectionParts {
         self.delivery_pace = None;
     }
 
-    fn give_up_on_client(&mut self, context: &Context, now: Instant) {
+    pub(super) fn give_up_on_client(&mut self, context: &Context, now: Instant) {
         context.app.warnings.warn("a client has stopped reading its response", &self.client, now);
         self.transport.abort();
     }
 
     /// Says that the connection carries an endless stream, and nothing after it.
     pub(super) fn begin_endless_stream(&mut self, schedule: StreamSchedule, now: Instant) {
-        self.endless =
-            Some(Box::new(EndlessStream { schedule, next_peer_check: now, stuck: None }));
+        self.endless = Some(Box::new(EndlessStream { schedule, peer_check: PeerCheck::new(now) }));
     }
 
     /// Aborts an endless stream whose client is dead, or has not taken its end in time. Otherwise it
     /// returns when to look again.
-    ///
-    /// Events and heartbeats are small, so the kernel would take them for hours without complaint. A
-    /// dead client shows only in that it acknowledges none of them.
     pub fn check_endless_stream(&mut self, context: &Context, now: Instant) -> Option<Instant> {
         let stream = self.endless.as_mut()?;
         let gives_up_at = stream.schedule.gives_up_at(&context.app, now);
@@ -172,19 +164,12 @@ impl ConnectionParts {
             return None;
         }
         let timeout = context.admission.timeouts.stall;
-        if now >= stream.next_peer_check {
-            stream.next_peer_check = now + PEER_CHECK_INTERVAL.min(timeout);
-            let delivered = self.transport.delivered();
-            let still_stuck = stream.stuck.filter(|&(_, before)| before == delivered);
-            stream.stuck =
-                (self.transport.undelivered() > 0).then(|| still_stuck.unwrap_or((now, delivered)));
-            if stream.stuck.is_some_and(|(since, _)| now >= since + timeout) {
-                self.give_up_on_client(context, now);
-                return None;
-            }
-        }
+        let Some(next_look) = stream.peer_check.poll(&self.transport, timeout, now) else {
+            self.give_up_on_client(context, now);
+            return None;
+        };
         let ends_at = stream.schedule.ends_at(&context.app, now).filter(|&at| now < at);
-        [ends_at, gives_up_at, Some(stream.next_peer_check)].into_iter().flatten().min()
+        [ends_at, gives_up_at, Some(next_look)].into_iter().flatten().min()
     }
 
     /// Describes a connection that has no exchange. A small response ends its exchange as soon as it is

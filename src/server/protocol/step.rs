@@ -25,6 +25,9 @@ pub(in crate::server) enum Transition {
     /// The TLS handshake is done. What the client has sent since is in the transport.
     #[cfg(feature = "tls")]
     Http1,
+    /// The client has chosen HTTP/2. `unread` comes before what is still in the transport.
+    #[cfg(feature = "http2")]
+    Http2 { unread: bytes::Bytes },
     /// Send the refusal in `exchange`, for the plain request that begins with `received`.
     #[cfg(feature = "tls")]
     Http1Refusal { exchange: Box<Exchange>, received: Vec<u8> },

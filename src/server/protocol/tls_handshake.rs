@@ -16,7 +16,12 @@ use crate::server::exchange::{Exchange, Summary};
 use crate::server::job::Turn;
 
 /// What ALPN offers, best first. rustls refuses a client that offers none of them.
-pub(in crate::server) const ALPN_PROTOCOLS: &[&str] = &["http/1.1", "http/1.0"];
+pub(in crate::server) const ALPN_PROTOCOLS: &[&str] = &[
+    #[cfg(feature = "http2")]
+    "h2",
+    "http/1.1",
+    "http/1.0",
+];
 
 /// The most that is read at once. It holds a usual flight, and a connection that waits for the
 /// handshake threads holds no more than this beyond its charge.
@@ -162,8 +167,13 @@ impl TlsHandshake {
             parts.client.set_certificates(chain);
         }
         parts.charge = Default::default();
+        let transition = match session.protocol() {
+            #[cfg(feature = "http2")]
+            Some(b"h2") => Transition::Http2 { unread: bytes::Bytes::new() },
+            _ => Transition::Http1,
+        };
         parts.transport.start_tls(session);
-        Step::Break(Stop::Switch(Transition::Http1))
+        Step::Break(Stop::Switch(transition))
     }
 
     /// A client that has begun its handshake is about to send a request, so a drain waits for it.

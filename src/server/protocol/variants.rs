@@ -4,6 +4,8 @@ use std::time::Instant;
 
 use super::closing::Closing;
 use super::http1::Http1;
+#[cfg(feature = "http2")]
+use super::http2::Http2;
 use super::parts::ConnectionParts;
 use super::step::{Step, Transition};
 #[cfg(feature = "tls")]
@@ -18,6 +20,8 @@ pub(in crate::server) enum Protocol {
     #[cfg(feature = "tls")]
     TlsHandshake(TlsHandshake),
     Http1(Http1),
+    #[cfg(feature = "http2")]
+    Http2(Box<Http2>),
     Closing(Closing),
 }
 
@@ -40,6 +44,8 @@ impl Protocol {
             Transition::Http1Refusal { exchange, received } => {
                 Self::Http1(Http1::refusing(exchange, &received))
             }
+            #[cfg(feature = "http2")]
+            Transition::Http2 { unread } => Self::Http2(Http2::new(unread, now)),
             Transition::Closing { linger_timeout } => {
                 Self::Closing(Closing::new(linger_timeout, parts, now))
             }
@@ -57,6 +63,8 @@ impl Protocol {
             #[cfg(feature = "tls")]
             Self::TlsHandshake(driver) => driver.step(parts, context, turn),
             Self::Http1(driver) => driver.step(parts, context, turn),
+            #[cfg(feature = "http2")]
+            Self::Http2(driver) => driver.step(parts, context, turn),
             Self::Closing(driver) => driver.step(parts, context, turn.now()),
         }
     }
@@ -72,6 +80,8 @@ impl Protocol {
             #[cfg(feature = "tls")]
             Self::TlsHandshake(_) => {}
             Self::Http1(driver) => driver.abandon(parts, context, turn),
+            #[cfg(feature = "http2")]
+            Self::Http2(driver) => driver.abandon(parts, context, turn),
             Self::Closing(_) => {}
         }
     }
@@ -81,6 +91,8 @@ impl Protocol {
             #[cfg(feature = "tls")]
             Self::TlsHandshake(_) => None,
             Self::Http1(driver) => driver.exchange().filter(|exchange| exchange.id() == id),
+            #[cfg(feature = "http2")]
+            Self::Http2(driver) => driver.exchange(id),
             Self::Closing(_) => None,
         }
     }
@@ -91,6 +103,8 @@ impl Protocol {
             #[cfg(feature = "tls")]
             Self::TlsHandshake(driver) => list.push(driver.summary(parts)),
             Self::Http1(driver) => list.push(driver.summary(parts)),
+            #[cfg(feature = "http2")]
+            Self::Http2(driver) => driver.summarize(parts, list),
             Self::Closing(driver) => list.push(driver.summary(parts)),
         }
     }
@@ -101,6 +115,8 @@ impl Protocol {
             #[cfg(feature = "tls")]
             Self::TlsHandshake(driver) => driver.evictable_since(),
             Self::Http1(driver) => driver.evictable_since(),
+            #[cfg(feature = "http2")]
+            Self::Http2(driver) => driver.evictable_since(),
             Self::Closing(driver) => driver.evictable_since(),
         }
     }

@@ -1,0 +1,171 @@
+//! One connection: bytes go in, and new streams and bytes come out.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use bytes::Bytes;
+use h2::Reason;
+use h2::server::{self, Handshake};
+use http::Method;
+
+use super::buffers::{MemoryIo, Shared};
+use super::head_tracker::{HeadTracker, PartialHead};
+use super::limits;
+use super::request::{self, RequestBody};
+use super::response::{Chunk, Responder};
+use crate::message::{Head, Rejection};
+use crate::sync::lock;
+
+pub(crate) struct Connection {
+    state: SessionState,
+    shared: Arc<Shared>,
+    /// It sets the flag in `shared`.
+    waker: Waker,
+    heads: HeadTracker,
+    /// How many bytes h2 has yet to read.
+    unread: usize,
+    is_blocked: bool,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a connection is open for nearly all of its life")]
+enum SessionState {
+    AwaitingPreface(Box<Handshake<MemoryIo, Chunk>>),
+    Open(server::Connection<MemoryIo, Chunk>),
+    Closed,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a box would cost every request an allocation")]
+pub(crate) enum Event {
+    Stream(NewStream),
+    /// The client broke the protocol or a limit, and the connection is closed.
+    Failed(h2::Error),
+}
+
+pub(crate) struct NewStream {
+    pub head: Result<Head, Rejection>,
+    pub body: RequestBody,
+    pub responder: Responder,
+}
+
+impl Connection {
+    /// The first bytes that it receives must be the client's preface.
+    pub fn new() -> Self {
+        let shared = Arc::new(Shared::default());
+        let handshake = limits::builder().handshake(MemoryIo(shared.clone()));
+        let waker = Waker::from(shared.clone());
+        waker.wake_by_ref();
+        Self {
+            state: SessionState::AwaitingPreface(Box::new(handshake)),
+            shared,
+            waker,
+            heads: HeadTracker::new(),
+            unread: 0,
+            is_blocked: false,
+        }
+    }
+
+    /// Whether `receive` may be called. h2 stops reading while it has no room for an answer that it
+    /// owes, such as that to a PING, so a client that reads nothing is soon not read from either.
+    pub fn wants_input(&self) -> bool {
+        self.unread == 0 && !self.is_closed()
+    }
+
+    pub fn receive(&mut self, bytes: Bytes, now: Instant) {
+        debug_assert!(self.wants_input());
+        self.heads.receive(&bytes, now);
+        self.unread = bytes.len();
+        lock(&self.shared.buffers).input = bytes;
+        self.waker.wake_by_ref();
+    }
+
+    /// Whether `poll` would do anything. Using a stream can make this true.
+    pub fn has_work(&self, may_write: bool) -> bool {
+        !self.is_closed() && (self.shared.is_woken.load(Relaxed) || (self.is_blocked && may_write))
+    }
+
+    /// Acts on the input, and appends frames to `output` if there is one.
+    pub fn poll(&mut self, mut output: Option<&mut Vec<u8>>, mut on_event: impl FnMut(Event)) {
+        self.shared.is_woken.store(false, Relaxed);
+        let mut buffers = lock(&self.shared.buffers);
+        buffers.output = output.as_deref_mut().map(std::mem::take);
+        buffers.is_blocked = false;
+        drop(buffers);
+
+        while let Some(event) = self.next_event() {
+            on_event(event);
+        }
+
+        let mut buffers = lock(&self.shared.buffers);
+        self.unread = buffers.input.len();
+        self.is_blocked = buffers.is_blocked;
+        if let (Some(output), Some(filled)) = (output, buffers.output.take()) {
+            *output = filled;
+        }
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        let task = &mut Context::from_waker(&self.waker);
+        let error = loop {
+            match &mut self.state {
+                SessionState::AwaitingPreface(handshake) => match Pin::new(handshake).poll(task) {
+                    Poll::Pending => return None,
+                    Poll::Ready(Ok(session)) => self.state = SessionState::Open(session),
+                    Poll::Ready(Err(error)) => break Some(error),
+                },
+                SessionState::Open(session) => match session.poll_accept(task) {
+                    Poll::Pending => return None,
+                    Poll::Ready(Some(Ok((request, respond)))) => {
+                        let responder = Responder::new(respond, request.method() == Method::HEAD);
+                        let (head, body) = request::split(request);
+                        return Some(Event::Stream(NewStream { head, body, responder }));
+                    }
+                    Poll::Ready(end) => break end.and_then(Result::err),
+                },
+                SessionState::Closed => return None,
+            }
+        };
+        self.state = SessionState::Closed;
+        error.filter(|error| !error.is_remote()).map(Event::Failed)
+    }
+
+    /// Sends a first GOAWAY, which refuses nothing, and a PING. When the client has answered that, no
+    /// request can be on its way. A second GOAWAY then names the last stream, and the connection closes
+    /// once its streams have ended (RFC 9113 §6.8).
+    pub fn go_away(&mut self) {
+        if let SessionState::Open(session) = &mut self.state {
+            session.graceful_shutdown();
+            self.waker.wake_by_ref();
+        }
+    }
+
+    /// Sends a GOAWAY that names the last stream, and closes. Streams that are still open are cut.
+    pub fn close(&mut self, reason: Reason) {
+        match &mut self.state {
+            SessionState::Open(session) => session.abrupt_shutdown(reason),
+            _ => self.state = SessionState::Closed,
+        }
+        self.waker.wake_by_ref();
+    }
+
+    /// Whether the preface has come, and the connection has not closed.
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, SessionState::Open(_))
+    }
+
+    /// Whether the last frame has been put in the output.
+    pub fn is_closed(&self) -> bool {
+        matches!(self.state, SessionState::Closed)
+    }
+
+    pub fn partial_head(&self) -> Option<PartialHead> {
+        self.heads.partial
+    }
+
+    /// The memory that the client's bytes take outside the streams.
+    pub fn buffered(&self) -> usize {
+        self.unread + self.heads.partial.map_or(0, |head| head.bytes.min(limits::MAX_HEADER_LIST))
+    }
+}

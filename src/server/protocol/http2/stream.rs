@@ -1,0 +1,418 @@
+//! One stream, from its head to the last byte of its response.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use h2::Reason;
+use http::{HeaderValue, StatusCode};
+
+use crate::lifecycle::WorkKind;
+use crate::message::{Rejection, Response};
+use crate::proto::http1;
+use crate::proto::http2::{
+    NewStream, RequestBody, Responder, ResponseContext, SharedPace, Traffic,
+};
+use crate::server::admission::Charge;
+use crate::server::client::Client;
+use crate::server::context::Context;
+use crate::server::exchange::{
+    BodyPart, BodyStart, Exchange, ExpectedBody, ResponseStatus, StreamSchedule, Summary,
+};
+use crate::server::job::{SMALL_BODY, Turn};
+use crate::server::protocol::parts::ConnectionParts;
+use crate::server::rejections::{NO_MEMORY, STOPPING};
+use crate::server::upload::UploadSender;
+
+/// About what a stream takes here and in h2, apart from the bytes of its request and response.
+const STREAM_SIZE: usize = 1 << 10;
+
+const STALLED: Rejection =
+    Rejection::new(StatusCode::REQUEST_TIMEOUT, "the request body has stalled");
+const NO_ROOM: Rejection =
+    Rejection::unavailable("too many handlers are still running for streams that were reset");
+
+pub(super) struct Stream {
+    pub exchange: Box<Exchange>,
+    client: StreamClient,
+    /// `None` once no more of it is wanted.
+    body: Option<RequestBody>,
+    responder: Responder,
+    stage: StreamStage,
+    upload: Option<Upload>,
+    /// The memory that the `Request` holds: its head, and its body once that is whole.
+    held_by_request: usize,
+    charge: Charge,
+    /// The progress of whichever body waits for the client.
+    pace: Option<SharedPace>,
+    /// How much of the response's body the connection's total includes.
+    counted_as_sent: u64,
+    pub schedule: Option<StreamSchedule>,
+}
+
+#[derive(Clone, Copy)]
+enum StreamStage {
+    /// The request needs a handler, and the connection may have too many.
+    AwaitingRoom {
+        since: Instant,
+        is_upload: bool,
+    },
+    GatheringBody,
+    AwaitingResponse,
+    SendingBody,
+    /// The response is all in frames, which may still be in the output.
+    Flushing,
+    /// Either side has reset the stream.
+    Cut,
+}
+
+struct Upload {
+    sender: UploadSender,
+    handler_has_read: bool,
+}
+
+/// Tells the handler that its client has left, however the stream comes to be dropped.
+struct StreamClient(Arc<Client>);
+
+impl Drop for StreamClient {
+    fn drop(&mut self) {
+        self.0.mark_unreachable();
+    }
+}
+
+/// What the streams of a connection share as they are moved on.
+#[derive(Default)]
+pub(super) struct Siblings {
+    /// How many more streams may start a handler.
+    pub room: usize,
+    /// The socket is full. That is no stream's fault, and the connection has its own clock for it.
+    pub is_socket_full: bool,
+    pub received: Traffic,
+    pub sent: Traffic,
+    /// By how many the streams that the client reset outnumber those that were answered.
+    pub excess_resets: usize,
+    /// A handler has answered with `Connection: close`.
+    pub was_asked_to_close: bool,
+    date: Option<HeaderValue>,
+}
+
+impl Siblings {
+    fn date(&mut self, text: &str) -> &HeaderValue {
+        self.date.take_if(|date| *date != *text);
+        self.date.get_or_insert_with(|| text.parse().expect("a date is a valid value"))
+    }
+}
+
+impl Stream {
+    /// Routes the request. If it needs a handler and there is a `refusal`, it gets that instead.
+    pub fn begin(
+        NewStream { head, body, responder }: NewStream,
+        refusal: Option<Rejection>,
+        parts: &mut ConnectionParts,
+        context: &mut Context,
+        now: Instant,
+    ) -> Self {
+        let client = Arc::new(parts.client.for_stream());
+        // The target may be copied twice: to escape it, and to normalise it.
+        let held_by_request = head.as_ref().map_or(0, |head| {
+            head.fields.len() + 3 * head.uri.path_and_query().map_or(0, |it| it.as_str().len())
+        });
+        let exchange = match head {
+            Ok(head) => {
+                let room = parts.room_for_request(parts.charge.bytes(), context);
+                Exchange::begin(head, &client, room, context, now)
+            }
+            Err(rejection) => Exchange::begin_rejected(rejection, &client, context, now),
+        };
+        let mut stream = Self {
+            exchange,
+            client: StreamClient(client),
+            body: None,
+            responder,
+            stage: StreamStage::AwaitingResponse,
+            upload: None,
+            held_by_request,
+            charge: Charge::default(),
+            pace: None,
+            counted_as_sent: 0,
+            schedule: None,
+        };
+        if let Some(expected) = stream.exchange.expected_body(context)
+            && let Err(rejection) =
+                refusal.map_or_else(|| stream.expect_body(body, expected, now), Err)
+        {
+            stream.exchange.reject(rejection, context, now);
+        }
+        stream
+    }
+
+    fn expect_body(
+        &mut self,
+        mut body: RequestBody,
+        expected: ExpectedBody,
+        now: Instant,
+    ) -> Result<(), Rejection> {
+        let (ExpectedBody::Gathered { limit } | ExpectedBody::Streamed { limit }) = expected;
+        body.set_limit(limit)?;
+        self.body = Some(body);
+        let is_upload = matches!(expected, ExpectedBody::Streamed { .. });
+        self.stage = StreamStage::AwaitingRoom { since: now, is_upload };
+        Ok(())
+    }
+
+    /// Does what can be done now. Returns when it must be called again at the latest.
+    pub fn advance(
+        &mut self,
+        siblings: &mut Siblings,
+        parts: &mut ConnectionParts,
+        context: &mut Context,
+        turn: &mut Turn<'_>,
+    ) -> Option<Instant> {
+        let is_all_sent = self.responder.has_ended() && self.responder.unsent() == 0;
+        if !is_all_sent && self.responder.is_reset() {
+            siblings.excess_resets += 1;
+            self.cut(Reason::CANCEL);
+            return None;
+        }
+        let body_deadline = self.receive(siblings, context, turn).unwrap_or_else(|rejection| {
+            self.stop_receiving(rejection, context, turn.now());
+            None
+        });
+        if let StreamStage::AwaitingResponse = self.stage {
+            match self.exchange.poll_response(context, turn) {
+                ResponseStatus::Pending(deadline) => return earlier(deadline, body_deadline),
+                ResponseStatus::Ready(response) => self.respond(response, siblings, context, turn),
+            }
+        }
+        match self.stage {
+            StreamStage::SendingBody => self.send_body(siblings, parts, context, turn),
+            StreamStage::Flushing => self.check_schedule(context, turn.now()),
+            _ => body_deadline,
+        }
+    }
+
+    /// Moves the request towards its handler. Returns when the wait for its body, or for room, ends.
+    fn receive(
+        &mut self,
+        siblings: &mut Siblings,
+        context: &Context,
+        turn: &Turn<'_>,
+    ) -> Result<Option<Instant>, Rejection> {
+        let Some(body) = &mut self.body else { return Ok(None) };
+        let (now, budget) = (turn.now(), &context.app.budget);
+        let received_before = body.received();
+        body.receive()?;
+        siblings.received.moved += body.received() - received_before;
+
+        let held = self.held_by_request + body.buffered();
+        if self.upload.as_ref().is_some_and(|upload| upload.handler_has_read) {
+            // It is too late to refuse, and an upload holds one window at most.
+            budget.force_charge(&mut self.charge, held);
+        } else if !budget.try_charge(&mut self.charge, held) {
+            return Err(NO_MEMORY);
+        }
+        if self.upload.is_none() && !context.app.may_start_handler() {
+            return Err(STOPPING);
+        }
+
+        if let StreamStage::AwaitingRoom { since, is_upload } = self.stage {
+            if siblings.room == 0 {
+                let deadline = since + context.admission.queue_timeout;
+                return if now < deadline { Ok(Some(deadline)) } else { Err(NO_ROOM) };
+            }
+            siblings.room -= 1;
+            self.stage = StreamStage::GatheringBody;
+            if is_upload {
+                let sender = self.exchange.start_upload(context, turn);
+                self.upload = Some(Upload { sender, handler_has_read: false });
+                self.stage = StreamStage::AwaitingResponse;
+            }
+        }
+
+        match &mut self.upload {
+            Some(upload) if !upload.sender.wants_data() => {
+                self.pace = None;
+                return Ok(None);
+            }
+            Some(upload) => {
+                upload.handler_has_read = true;
+                if body.buffered() > 0 {
+                    upload.sender.send(&body.take());
+                }
+                if body.has_ended() {
+                    upload.sender.end(Ok(()));
+                }
+            }
+            None if body.has_ended() => {
+                self.held_by_request = held;
+                self.exchange.start_handler(body.take().into(), self.charge.bytes(), context, now);
+                self.stage = StreamStage::AwaitingResponse;
+            }
+            None => {}
+        }
+        if body.has_ended() {
+            self.body = None;
+            return Ok(None);
+        }
+        if body.take_100_continue() {
+            self.responder.send_100_continue();
+        }
+        body.acknowledge();
+        let received = body.received();
+        self.await_client(received, siblings.received, siblings, context, now)
+    }
+
+    /// Returns when a body that waits for the client will count as stalled.
+    fn await_client(
+        &mut self,
+        moved: u64,
+        traffic: Traffic,
+        siblings: &Siblings,
+        context: &Context,
+        now: Instant,
+    ) -> Result<Option<Instant>, Rejection> {
+        if siblings.is_socket_full {
+            self.pace = None;
+            return Ok(None);
+        }
+        let pace = self.pace.get_or_insert(SharedPace::new(moved, traffic, now));
+        let timeout = context.admission.timeouts.stall;
+        pace.deadline(moved, traffic, timeout, now).map(Some).ok_or(STALLED)
+    }
+
+    /// An upload's handler has begun, so it is the one that answers.
+    fn stop_receiving(&mut self, rejection: Rejection, context: &mut Context, now: Instant) {
+        self.body = None;
+        self.stage = StreamStage::AwaitingResponse;
+        match &self.upload {
+            Some(upload) => upload.sender.end(Err(rejection)),
+            None => self.exchange.reject(rejection, context, now),
+        }
+    }
+
+    fn respond(
+        &mut self,
+        response: Response,
+        siblings: &mut Siblings,
+        context: &mut Context,
+        turn: &mut Turn<'_>,
+    ) {
+        (self.body, self.upload, self.pace) = (None, None, None);
+        (self.held_by_request, self.charge) = (0, Charge::default());
+        siblings.was_asked_to_close |= http1::asks_to_close(&response);
+        siblings.excess_resets = siblings.excess_resets.saturating_sub(1);
+
+        let is_leaving = context.app.shutdown.is_leaving();
+        let date = siblings.date(context.date.get(turn.now()));
+        self.responder.send_head(&response, ResponseContext { date, is_leaving });
+        let has_body = !self.responder.has_ended();
+        let part = match self.exchange.start_body(response, has_body, || false, context, turn) {
+            BodyStart::Whole(Cow::Borrowed(body)) => body.into(),
+            BodyStart::Whole(Cow::Owned(body)) => body.into(),
+            BodyStart::Shared(body) => body,
+            BodyStart::Streamed => Bytes::new(),
+        };
+        self.responder.send_part(part);
+        self.schedule = self.exchange.stream_schedule();
+        self.stage = StreamStage::SendingBody;
+    }
+
+    fn send_body(
+        &mut self,
+        siblings: &mut Siblings,
+        parts: &mut ConnectionParts,
+        context: &mut Context,
+        turn: &mut Turn<'_>,
+    ) -> Option<Instant> {
+        let (now, taken) = (turn.now(), self.responder.taken());
+        siblings.sent.moved += taken - std::mem::replace(&mut self.counted_as_sent, taken);
+        self.responder.refill();
+        while self.responder.unsent() == 0 {
+            self.pace = None;
+            if self.responder.has_ended() {
+                self.stage = StreamStage::Flushing;
+                return self.check_schedule(context, now);
+            }
+            match self.exchange.poll_body(&mut parts.transport, context, turn) {
+                BodyPart::Data(data) => self.responder.send_part(data.into()),
+                BodyPart::Pending(at) => return earlier(at, self.check_schedule(context, now)),
+                BodyPart::End => self.responder.send_end(),
+                BodyPart::Failed | BodyPart::SocketFull => {
+                    self.cut(Reason::INTERNAL_ERROR);
+                    return None;
+                }
+            }
+        }
+        match self.await_client(taken, siblings.sent, siblings, context, now) {
+            Ok(deadline) => earlier(deadline, self.check_schedule(context, now)),
+            Err(_) => {
+                let cause = "a client has stopped reading its response";
+                context.app.warnings.warn(cause, &parts.client, now);
+                self.cut(Reason::CANCEL);
+                None
+            }
+        }
+    }
+
+    /// Cuts an endless stream whose client has not taken its end in time, or returns when to do that.
+    fn check_schedule(&mut self, context: &Context, now: Instant) -> Option<Instant> {
+        let gives_up_at = self.schedule.as_mut()?.gives_up_at(&context.app, now)?;
+        if now >= gives_up_at {
+            self.cut(Reason::CANCEL);
+        }
+        Some(gives_up_at)
+    }
+
+    fn cut(&mut self, reason: Reason) {
+        self.responder.reset(reason);
+        self.stage = StreamStage::Cut;
+    }
+
+    /// Whether the stream counts against the limit on handlers.
+    pub fn is_admitted(&self) -> bool {
+        !matches!(self.stage, StreamStage::AwaitingRoom { .. })
+    }
+
+    /// Whether nothing is left to do but to [`end`](Self::end) it.
+    pub fn is_over(&self, is_flushed: bool) -> bool {
+        match self.stage {
+            StreamStage::Flushing => is_flushed,
+            stage => matches!(stage, StreamStage::Cut),
+        }
+    }
+
+    pub fn end(
+        self,
+        is_flushed: bool,
+        parts: &mut ConnectionParts,
+        context: &mut Context,
+        turn: &mut Turn<'_>,
+    ) {
+        let Self { mut exchange, client, responder, stage, .. } = self;
+        drop(client);
+        if is_flushed && matches!(stage, StreamStage::Flushing) {
+            exchange.mark_complete();
+        }
+        exchange.discount_unsent(responder.unsent());
+        parts.end_exchange(exchange, context, turn);
+    }
+
+    /// The memory that neither the request's charge nor the response's covers.
+    pub fn uncharged(&self) -> usize {
+        let request = self.held_by_request + self.body.as_ref().map_or(0, RequestBody::buffered);
+        let response = self.responder.unsent().min(SMALL_BODY);
+        STREAM_SIZE
+            + request.saturating_sub(self.charge.bytes())
+            + response.saturating_sub(self.exchange.response_charge())
+    }
+
+    pub fn summary(&self) -> Summary {
+        let summary = self.exchange.summary();
+        if self.is_admitted() { summary } else { Summary { kind: WorkKind::Queued, ..summary } }
+    }
+}
+
+pub(super) fn earlier(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    one.into_iter().chain(other).min()
+}
