@@ -13,6 +13,19 @@ use rustix::process::{Pid, kill_process};
 
 use super::{PATIENCE, eventually};
 
+/// Cargo, without the variables that describe the package under test. The build scripts of ring and
+/// others watch those, so each build with them, and the next without, would compile them again.
+pub fn cargo() -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    for (name, _) in env::vars_os() {
+        let name = name.to_string_lossy();
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(&*name);
+        }
+    }
+    command
+}
+
 /// Builds one of the crate's examples with the features of this test, and returns its path.
 pub fn example(name: &str) -> PathBuf {
     let features = [
@@ -27,7 +40,7 @@ pub fn example(name: &str) -> PathBuf {
         ("websocket", cfg!(feature = "websocket")),
     ];
     let features: Vec<_> = features.iter().filter(|(_, on)| *on).map(|(name, _)| *name).collect();
-    let built = Command::new(env!("CARGO"))
+    let built = cargo()
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
         .args(["build", "--quiet", "--example", name, "--features", &features.join(",")])
         .args(if cfg!(debug_assertions) { None } else { Some("--release") })
