@@ -26,6 +26,8 @@ fn main() -> io::Result<Report> {
     let app = routes();
     #[cfg(feature = "web")]
     let app = app.nest("/", web_routes()?);
+    #[cfg(feature = "websocket")]
+    let app = app.get("/ws", websocket);
     server.serve(app)?;
     Ok(life.wait())
 }
@@ -75,6 +77,18 @@ fn web_routes() -> io::Result<Router> {
 
 fn echo(req: &mut Request) -> Result<Response> {
     Ok(Response::bytes(req.bytes()?.to_vec()))
+}
+
+#[cfg(feature = "websocket")]
+fn websocket(req: &mut Request) -> Result<Response> {
+    use lameduck::websocket::{Event, Upgrade};
+
+    let (_sender, response) = Upgrade::new(req).accept(|sender, event| match event {
+        Event::Text(text) => Ok(sender.send(text)?),
+        Event::Binary(data) => Ok(sender.send_binary(data)?),
+        _ => Ok(()),
+    })?;
+    Ok(response)
 }
 
 fn sleep(req: &mut Request) -> Result<Response> {

@@ -28,6 +28,7 @@
 //! | `tracing` | A trace of each drain, and a span for each request, in `trace` |
 //! | `web` | Forms, uploads, cookies, static files, compression and CORS, in `web` |
 //! | `tls` | HTTPS on the app's listener, and client certificates |
+//! | `websocket` | WebSockets, in `websocket` |
 //! | `http2` | HTTP/2, through ALPN or by prior knowledge |
 //! | `cli` | The program `lameduck drill` |
 
@@ -58,6 +59,8 @@ pub mod testing;
 pub mod trace;
 #[cfg(feature = "web")]
 pub mod web;
+#[cfg(feature = "websocket")]
+pub mod websocket;
 
 /// The `Bytes` of the `bytes` crate, for [`Response::shared`].
 #[doc(no_inline)]

@@ -11,11 +11,13 @@ use std::os::unix::fs::FileExt;
 use bytes::Bytes;
 
 use super::error::Result;
-use super::events::Feed;
+use super::feed::Feed;
+#[cfg(feature = "websocket")]
+use super::websocket::Accepted;
 use crate::logging;
 use crate::sync::contain;
 
-/// The body of a response. A drain waits for the end of every kind but `Events`.
+/// The body of a response. A drain waits for the end of every kind but `Events` and `WebSocket`.
 pub(crate) enum Body {
     /// Bytes that are static or belong to this response alone.
     Whole(Cow<'static, [u8]>),
@@ -29,6 +31,9 @@ pub(crate) enum Body {
     Writer(Writer),
     /// An endless stream of server-sent events, which a drain ends.
     Events(Feed),
+    /// No bytes, but the app's end of the socket that a 101 opens.
+    #[cfg(feature = "websocket")]
+    WebSocket(Box<Accepted>),
 }
 
 impl Body {
@@ -42,6 +47,8 @@ impl Body {
             Self::Reader(_, length) => *length,
             Self::File(file) => Some(file.length),
             Self::Writer(_) | Self::Events(_) => None,
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(_) => Some(0),
         }
     }
 
@@ -51,6 +58,18 @@ impl Body {
             Self::Whole(bytes) => Some(bytes),
             Self::Shared(bytes) => Some(bytes),
             Self::Reader(..) | Self::File(_) | Self::Writer(_) | Self::Events(_) => None,
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(_) => None,
+        }
+    }
+
+    /// Whether dropping it runs the user's code.
+    pub fn holds_user_code(&self) -> bool {
+        match self {
+            Self::Whole(_) | Self::Shared(_) | Self::File(_) | Self::Events(_) => false,
+            Self::Reader(..) | Self::Writer(_) => true,
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(_) => true,
         }
     }
 }

@@ -7,6 +7,7 @@ mod ending;
 mod error;
 mod error_response;
 mod events;
+mod feed;
 mod fields;
 mod forwarded;
 mod head;
@@ -17,6 +18,8 @@ mod rejection;
 mod request;
 mod response;
 mod transform;
+#[cfg(feature = "websocket")]
+pub(crate) mod websocket;
 
 pub(crate) use body::{Body, FileBody, Reader, Writer};
 #[cfg(feature = "web")]
@@ -25,7 +28,7 @@ pub(crate) use ending::EndCallbacks;
 pub use ending::Ending;
 pub use error::{Error, Result, WrappedError};
 pub use events::EventSender;
-pub(crate) use events::{BacklogAccount, Feed, FeedHandle, FeedOutput};
+pub(crate) use feed::{BacklogAccount, Feed, FeedHandle, FeedOutput};
 #[cfg(feature = "web")]
 pub(crate) use fields::{Field, decode_field, encoded_pairs};
 pub(crate) use head::{Head, MAX_FIELDS};

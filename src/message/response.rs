@@ -14,7 +14,8 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use super::body::{Body, FileBody, Reader, Writer};
 use super::ending::{EndCallbacks, Ending};
 use super::error::Result;
-use super::events::{EventSender, Feed};
+use super::events::EventSender;
+use super::feed::Feed;
 use super::transform;
 
 const BINARY: &str = "application/octet-stream";
@@ -256,6 +257,15 @@ impl Response {
     #[cfg(any(feature = "tracing", feature = "web"))]
     pub(crate) fn is_event_stream(&self) -> bool {
         matches!(self.body, Body::Events(_))
+    }
+
+    /// Whether this response opens a WebSocket. It does not if middleware has changed its status.
+    pub(crate) fn is_upgrade(&self) -> bool {
+        #[cfg(feature = "websocket")]
+        if let Body::WebSocket(_) = self.body {
+            return self.status == StatusCode::SWITCHING_PROTOCOLS;
+        }
+        false
     }
 
     /// Replaces the body with that of `other`, and takes on its headers, such as `Content-Type`.

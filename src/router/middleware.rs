@@ -56,7 +56,9 @@ fn catch(catchers: &[Catcher], request: &Request, error: Error) -> Result<Respon
 /// After a 1xx the client would wait for ever, or take the next response for this one.
 fn require_final_status(response: Response) -> Result<Response> {
     match response.status() {
-        status if status.is_informational() => Err(format!("{status} is no final status").into()),
+        status if status.is_informational() && !response.is_upgrade() => {
+            Err(format!("{status} is no final status").into())
+        }
         _ => Ok(response),
     }
 }

@@ -13,6 +13,8 @@ use socket2::Socket;
 
 use super::admission::Charge;
 use super::app::App;
+#[cfg(feature = "websocket")]
+use super::callback_job::CallbackJob;
 use super::client::Client;
 use super::rejections::{CLIENT_GAVE_UP, NO_MEMORY, QUEUE_FULL, STOPPING};
 use super::writer_pipe::{self, PipeWriter};
@@ -52,6 +54,9 @@ pub(super) enum Work {
     SendFile(FileBody, Arc<Socket>),
     /// Drop what is left of a response, and tell the app how it ended.
     CleanUp(Box<Remains>),
+    /// Pass a WebSocket's events to its callback.
+    #[cfg(feature = "websocket")]
+    CallBack(CallbackJob),
 }
 
 /// A request that has found its route.
@@ -86,6 +91,8 @@ pub(super) enum Outcome {
     /// The result says whether the socket is full.
     FileSent(FileBody, io::Result<bool>),
     CleanedUp,
+    #[cfg(feature = "websocket")]
+    CalledBack(CallbackJob),
 }
 
 pub(super) struct Handled {
@@ -119,6 +126,8 @@ impl runtime::Job for Job {
                 }
                 Outcome::CleanedUp
             }
+            #[cfg(feature = "websocket")]
+            Work::CallBack(job) => Outcome::CalledBack(job.run(app)),
         };
         JobOutput { exchange: self.exchange, outcome }
     }
@@ -181,6 +190,8 @@ fn weight(body: &Body) -> usize {
         Body::Reader(..) | Body::File(_) => READ_SIZE,
         Body::Writer(_) => 2 * writer_pipe::CAPACITY,
         Body::Whole(_) | Body::Shared(_) | Body::Events(_) => 0,
+        #[cfg(feature = "websocket")]
+        Body::WebSocket(_) => 0,
     }
 }
 

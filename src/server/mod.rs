@@ -8,6 +8,8 @@ mod admin;
 mod admission;
 mod app;
 mod builtin;
+#[cfg(feature = "websocket")]
+mod callback_job;
 mod client;
 mod connection;
 mod context;

@@ -8,7 +8,7 @@ use crate::imports::{self, Import, Segments};
 /// From the top down. The empty name is `lib.rs`.
 const LAYERS: &[&[&str]] = &[
     &["", "run", "testing"],
-    &["fleet", "trace", "web"],
+    &["fleet", "trace", "web", "websocket"],
     &["server"],
     &["router", "host"],
     &["runtime"],

@@ -313,6 +313,20 @@ impl Connection {
         encoder
     }
 
+    /// Writes the head of a 101 in place of `respond`, and returns what came behind the request.
+    #[cfg(feature = "websocket")]
+    pub fn switch_protocols(
+        &mut self,
+        response: &Response,
+        date: &str,
+        out: &mut Vec<u8>,
+    ) -> Vec<u8> {
+        encode::switching_head(response, date, out);
+        let unread = self.input.bytes.to_vec();
+        self.abort();
+        unread
+    }
+
     /// Lets nothing follow the response that has been given, as when its body has failed.
     pub fn abort(&mut self) {
         self.state = ParseState::Closed;

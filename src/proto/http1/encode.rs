@@ -37,36 +37,14 @@ pub(super) fn head(
     date: &str,
     out: &mut Vec<u8>,
 ) -> Encoder {
-    let status = response.status();
-    out.extend_from_slice(b"HTTP/1.1 ");
-    out.extend_from_slice(status.as_str().as_bytes());
-    out.push(b' ');
-    out.extend_from_slice(status.canonical_reason().unwrap_or_default().as_bytes());
-    out.extend_from_slice(b"\r\n");
-
-    let headers = response.header_map();
-    if let (None, Some(content_type)) = (headers, response.content_type) {
-        field("content-type", content_type.as_bytes(), out);
-    }
-    let mut dated = false;
-    for (name, value) in headers.into_iter().flatten() {
-        dated |= name == DATE;
-        if name == CONNECTION {
-            mode.keep_alive &= !lists(value.as_bytes(), "close");
-        } else if name != CONTENT_LENGTH && name != TRANSFER_ENCODING && name != "keep-alive" {
-            field(name.as_str(), value.as_bytes().trim_ascii(), out);
-        }
-    }
-    if !dated {
-        field("date", date.as_bytes(), out);
-    }
+    mode.keep_alive &= !start_head(response, date, out);
 
     // RFC 9110 §8.6 and §15.3.6; RFC 9112 §6.1.
     let length = match response.body.length() {
         Some(0) if mode.head_only => Some(stated_length(response).unwrap_or(0)),
         length => length,
     };
-    let encoder = match (status, length) {
+    let encoder = match (response.status(), length) {
         (StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED, _) => Encoder::Bodiless,
         (StatusCode::RESET_CONTENT, _) => {
             field("content-length", b"0", out);
@@ -97,6 +75,45 @@ pub(super) fn head(
     }
     out.extend_from_slice(b"\r\n");
     encoder
+}
+
+/// Writes the head of a 101, after which the connection no longer speaks HTTP.
+#[cfg(feature = "websocket")]
+pub(super) fn switching_head(response: &Response, date: &str, out: &mut Vec<u8>) {
+    start_head(response, date, out);
+    field("Connection", b"Upgrade", out);
+    out.extend_from_slice(b"\r\n");
+}
+
+/// Writes the status line, the date, and the app's headers apart from those of framing. Returns
+/// whether they say `Connection: close`.
+#[inline(always)]
+fn start_head(response: &Response, date: &str, out: &mut Vec<u8>) -> bool {
+    let status = response.status();
+    let mut asks_to_close = false;
+    out.extend_from_slice(b"HTTP/1.1 ");
+    out.extend_from_slice(status.as_str().as_bytes());
+    out.push(b' ');
+    out.extend_from_slice(status.canonical_reason().unwrap_or_default().as_bytes());
+    out.extend_from_slice(b"\r\n");
+
+    let headers = response.header_map();
+    if let (None, Some(content_type)) = (headers, response.content_type) {
+        field("content-type", content_type.as_bytes(), out);
+    }
+    let mut dated = false;
+    for (name, value) in headers.into_iter().flatten() {
+        dated |= name == DATE;
+        if name == CONNECTION {
+            asks_to_close |= lists(value.as_bytes(), "close");
+        } else if name != CONTENT_LENGTH && name != TRANSFER_ENCODING && name != "keep-alive" {
+            field(name.as_str(), value.as_bytes().trim_ascii(), out);
+        }
+    }
+    if !dated {
+        field("date", date.as_bytes(), out);
+    }
+    asks_to_close
 }
 
 /// A route for HEAD alone has no body to measure, so it may say how long that of a GET is.

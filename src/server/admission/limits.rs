@@ -13,6 +13,9 @@ use crate::router::{ConcurrencyLimit, Table};
 pub(in crate::server) struct Admission {
     pub connections: Arc<ConnectionCount>,
     pub subscribers: Arc<Subscribers>,
+    /// The callbacks of WebSockets get half of the workers, which leaves the rest to requests.
+    #[cfg(feature = "websocket")]
+    pub callbacks: Arc<RouteLimit>,
     pub timeouts: Timeouts,
     pub queue_timeout: Duration,
     pub connection_age: Option<Duration>,
@@ -26,6 +29,8 @@ impl Admission {
         Self {
             connections,
             subscribers: Arc::new(Subscribers::new(budget)),
+            #[cfg(feature = "websocket")]
+            callbacks: Arc::new(RouteLimit::refusing_none(limits.workers.div_ceil(2))),
             timeouts: limits.timeouts,
             queue_timeout: limits.queue_timeout,
             connection_age: limits.connection_age,

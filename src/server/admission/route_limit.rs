@@ -10,7 +10,8 @@ use crate::sync::lock;
 
 pub(in crate::server) struct RouteLimit {
     max_admitted: usize,
-    max_waiting: usize,
+    /// `None` if nobody is refused. Then nobody gives up either, so all are served in order.
+    max_waiting: Option<usize>,
     /// Taken under a loop's lock. Only a mailbox is taken under it.
     places: Mutex<Places>,
 }
@@ -48,7 +49,12 @@ enum Entry {
 
 impl RouteLimit {
     pub fn new(max_admitted: usize, max_waiting: usize) -> Self {
-        Self { max_admitted, max_waiting, places: Mutex::default() }
+        Self { max_admitted, max_waiting: Some(max_waiting), places: Mutex::default() }
+    }
+
+    #[cfg(feature = "websocket")]
+    pub fn refusing_none(max_admitted: usize) -> Self {
+        Self { max_admitted, max_waiting: None, places: Mutex::default() }
     }
 
     /// Asks for a place. If the request has to wait, its waker is woken when its status changes.
@@ -67,12 +73,13 @@ impl RouteLimit {
     }
 
     fn make_room_to_wait(&self, places: &mut Places, now: Instant) -> bool {
-        if places.waiting.len() >= self.max_waiting
+        let Some(max_waiting) = self.max_waiting else { return true };
+        if places.waiting.len() >= max_waiting
             && let Some(oldest) = places.waiting.evict(now)
         {
             oldest.decide(PlaceStatus::Refused);
         }
-        places.waiting.len() < self.max_waiting
+        places.waiting.len() < max_waiting
     }
 }
 
@@ -96,7 +103,11 @@ impl Drop for RoutePlace {
     fn drop(&mut self) {
         let mut places = lock(&self.limit.places);
         if self.status() == PlaceStatus::Admitted {
-            match places.waiting.pop(Instant::now()) {
+            let next = match self.limit.max_waiting {
+                Some(_) => places.waiting.pop(Instant::now()),
+                None => places.waiting.pop_oldest(Instant::now()),
+            };
+            match next {
                 Some((next, _)) => next.decide(PlaceStatus::Admitted),
                 None => places.admitted -= 1,
             }

@@ -82,6 +82,11 @@ impl Exchange {
                 let next_heartbeat = turn.now() + HEARTBEAT;
                 Source::Events { feed, waker: turn.waker(), next_heartbeat, has_probed: false }
             }
+            #[cfg(feature = "websocket")]
+            Body::WebSocket(_) => {
+                self.set_aside(body);
+                return BodyStart::Whole(Cow::Borrowed(&[]));
+            }
         };
         self.stage = Stage::Sending(source);
         BodyStart::Streamed
@@ -89,7 +94,7 @@ impl Exchange {
 
     /// Keeps a body that will not be sent for a worker to drop, if dropping it runs the user's code.
     pub(super) fn set_aside(&mut self, body: Body) {
-        if matches!(body, Body::Reader(..) | Body::Writer(_)) {
+        if body.holds_user_code() {
             self.unsent_body = Some(body);
         }
     }

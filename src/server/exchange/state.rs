@@ -7,6 +7,8 @@ use std::time::Instant;
 
 use http::Method;
 
+#[cfg(feature = "websocket")]
+use super::inbox::Inbox;
 use super::stream_schedule::StreamSchedule;
 use crate::message::{Body, EndCallbacks, Feed, FileBody, Reader, Rejection, Request, Response};
 use crate::router::EndpointId;
@@ -55,6 +57,9 @@ pub(in crate::server) struct Exchange {
     pub(super) callbacks: Option<Box<EndCallbacks>>,
     /// A body that will not be sent, and whose drop runs the user's code.
     pub(super) unsent_body: Option<Body>,
+    /// What a WebSocket that has closed still owes its callback.
+    #[cfg(feature = "websocket")]
+    pub(super) inbox: Option<Box<Inbox>>,
     pub(super) body_bytes: u64,
     pub(super) is_complete: bool,
     /// The connection ended while the handler ran, so the metrics have yet to count a response.
@@ -131,6 +136,8 @@ impl Exchange {
             schedule: None,
             callbacks: None,
             unsent_body: None,
+            #[cfg(feature = "websocket")]
+            inbox: None,
             body_bytes: 0,
             is_complete: false,
             is_uncounted: false,

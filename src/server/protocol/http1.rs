@@ -9,6 +9,8 @@ use bytes::Bytes;
 use super::closing::{LINGER_AFTER_ANSWER, LINGER_AFTER_REFUSAL};
 use super::output::Output;
 use super::parts::ConnectionParts;
+#[cfg(feature = "websocket")]
+use super::step::Handover;
 use super::step::{self, Step, Stop, Transition};
 use crate::lifecycle::WorkKind;
 use crate::message::{Peer, Rejection, Response};
@@ -85,9 +87,19 @@ impl Http1 {
             Http1Stage::GatheringBody => {
                 self.gather_body(&mut exchange, parts, context, turn.now())
             }
-            Http1Stage::AwaitingResponse => {
-                self.await_response(&mut exchange, parts, context, turn)
-            }
+            Http1Stage::AwaitingResponse => match exchange.poll_response(context, turn) {
+                #[cfg(feature = "websocket")]
+                ResponseStatus::Ready(response) if response.is_upgrade() => {
+                    return self.upgrade(response, exchange, context, turn);
+                }
+                ResponseStatus::Ready(response) => {
+                    self.respond(response, &mut exchange, parts, context, turn);
+                    Step::Continue(())
+                }
+                ResponseStatus::Pending(deadline) => {
+                    self.await_response(deadline, parts, context, turn)
+                }
+            },
             Http1Stage::SendingBody(encoder) => {
                 self.send_body(encoder, &mut exchange, parts, context, turn)
             }
@@ -247,18 +259,11 @@ impl Http1 {
 
     fn await_response(
         &mut self,
-        exchange: &mut Exchange,
+        deadline: Option<Instant>,
         parts: &mut ConnectionParts,
         context: &mut Context,
         turn: &mut Turn<'_>,
     ) -> Step {
-        let deadline = match exchange.poll_response(context, turn) {
-            ResponseStatus::Ready(response) => {
-                self.respond(response, exchange, parts, context, turn);
-                return Step::Continue(());
-            }
-            ResponseStatus::Pending(deadline) => deadline,
-        };
         if self.upload.as_ref().is_some_and(UploadSender::wants_data) {
             return self
                 .feed_upload(parts, context, turn.now())
@@ -369,6 +374,22 @@ impl Http1 {
         } else {
             self.stage = Http1Stage::Flushing { is_complete: true };
         }
+    }
+
+    /// Puts the 101 behind any earlier responses, and hands the connection over with them.
+    #[cfg(feature = "websocket")]
+    fn upgrade(
+        &mut self,
+        response: Response,
+        mut exchange: Box<Exchange>,
+        context: &mut Context,
+        turn: &Turn<'_>,
+    ) -> Step {
+        let date = context.date.get(turn.now());
+        let unread = self.http.switch_protocols(&response, date, self.output.buffer());
+        let upgraded = exchange.upgrade(response, &unread, context, turn);
+        let handover = Handover { exchange, upgraded, output: std::mem::take(&mut self.output) };
+        Step::Break(Stop::Switch(Transition::WebSocket(Box::new(handover))))
     }
 
     fn linger_timeout_after_response(&self) -> Duration {

@@ -12,6 +12,8 @@ mod step;
 #[cfg(feature = "tls")]
 mod tls_handshake;
 mod variants;
+#[cfg(feature = "websocket")]
+mod websocket;
 
 pub(super) use parts::ConnectionParts;
 pub(super) use step::Stop;

@@ -10,18 +10,22 @@ use super::parts::ConnectionParts;
 use super::step::{Step, Transition};
 #[cfg(feature = "tls")]
 use super::tls_handshake::TlsHandshake;
+#[cfg(feature = "websocket")]
+use super::websocket::WebSocket;
 use crate::server::app::App;
 use crate::server::context::Context;
 use crate::server::exchange::{Exchange, Summary};
 use crate::server::job::{ExchangeId, Turn};
 
-#[expect(clippy::large_enum_variant, reason = "HTTP/1 is what nearly every connection speaks")]
+#[allow(clippy::large_enum_variant, reason = "HTTP/1 is what nearly every connection speaks")]
 pub(in crate::server) enum Protocol {
     #[cfg(feature = "tls")]
     TlsHandshake(TlsHandshake),
     Http1(Http1),
     #[cfg(feature = "http2")]
     Http2(Box<Http2>),
+    #[cfg(feature = "websocket")]
+    WebSocket(Box<WebSocket>),
     Closing(Closing),
 }
 
@@ -46,6 +50,8 @@ impl Protocol {
             }
             #[cfg(feature = "http2")]
             Transition::Http2 { unread } => Self::Http2(Http2::new(unread, now)),
+            #[cfg(feature = "websocket")]
+            Transition::WebSocket(handover) => Self::WebSocket(WebSocket::new(*handover)),
             Transition::Closing { linger_timeout } => {
                 Self::Closing(Closing::new(linger_timeout, parts, now))
             }
@@ -65,6 +71,8 @@ impl Protocol {
             Self::Http1(driver) => driver.step(parts, context, turn),
             #[cfg(feature = "http2")]
             Self::Http2(driver) => driver.step(parts, context, turn),
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(driver) => driver.step(parts, context, turn),
             Self::Closing(driver) => driver.step(parts, context, turn.now()),
         }
     }
@@ -82,6 +90,14 @@ impl Protocol {
             Self::Http1(driver) => driver.abandon(parts, context, turn),
             #[cfg(feature = "http2")]
             Self::Http2(driver) => driver.abandon(parts, context, turn),
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(_) => {
+                if let Self::WebSocket(driver) =
+                    std::mem::replace(self, Self::Http1(Http1::default()))
+                {
+                    driver.abandon(parts, context, turn);
+                }
+            }
             Self::Closing(_) => {}
         }
     }
@@ -93,6 +109,10 @@ impl Protocol {
             Self::Http1(driver) => driver.exchange().filter(|exchange| exchange.id() == id),
             #[cfg(feature = "http2")]
             Self::Http2(driver) => driver.exchange(id),
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(driver) => {
+                Some(driver.exchange()).filter(|exchange| exchange.id() == id)
+            }
             Self::Closing(_) => None,
         }
     }
@@ -105,6 +125,8 @@ impl Protocol {
             Self::Http1(driver) => list.push(driver.summary(parts)),
             #[cfg(feature = "http2")]
             Self::Http2(driver) => driver.summarize(parts, list),
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(driver) => driver.summarize(list),
             Self::Closing(driver) => list.push(driver.summary(parts)),
         }
     }
@@ -117,6 +139,8 @@ impl Protocol {
             Self::Http1(driver) => driver.evictable_since(),
             #[cfg(feature = "http2")]
             Self::Http2(driver) => driver.evictable_since(),
+            #[cfg(feature = "websocket")]
+            Self::WebSocket(_) => None,
             Self::Closing(driver) => driver.evictable_since(),
         }
     }

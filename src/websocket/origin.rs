@@ -1,0 +1,29 @@
+//! Tells a page of this site from one of another. A browser lets any page open a WebSocket, and
+//! sends the user's cookies with it (RFC 6455 §10.2).
+
+use http::header::HOST;
+
+use crate::message::Request;
+
+/// Whether `origin` names the host that the request was sent to. The scheme is not compared, because
+/// a proxy may have ended TLS. A page can't set `X-Forwarded-Host`, so that needs no trusted proxy.
+pub(super) fn is_own(origin: &str, request: &Request) -> bool {
+    let Some((scheme, authority)) = origin.split_once("://") else { return false };
+    let default_port = if scheme == "https" { ":443" } else { ":80" };
+    let forwarded = request.header("x-forwarded-host").and_then(|hosts| hosts.split(',').next());
+    request
+        .header(HOST)
+        .into_iter()
+        .chain(forwarded)
+        .map(str::trim)
+        .any(|host| host.strip_suffix(default_port).unwrap_or(host).eq_ignore_ascii_case(authority))
+}
+
+/// Whether `origin` is the one that the app has named. A browser sends neither a default port nor a
+/// final slash, but people write them.
+pub(super) fn matches(origin: &str, allowed: &str) -> bool {
+    let allowed = allowed.trim().trim_end_matches('/').to_ascii_lowercase();
+    let default_port = if allowed.starts_with("https:") { ":443" } else { ":80" };
+    allowed == "*"
+        || allowed.strip_suffix(default_port).unwrap_or(&allowed).eq_ignore_ascii_case(origin)
+}
