@@ -1,35 +1,42 @@
-//! A small synchronous HTTP/1.1 server that loses no request when it is deployed.
+//! A small synchronous HTTP server framework, built to lose no request during a deploy. Handlers are
+//! plain functions that may block, and there is no async runtime.
 //!
 //! ```no_run
 //! use lameduck::{Report, Response, Router};
 //!
 //! fn main() -> lameduck::Result<Report> {
 //!     let app = Router::new().get("/hello/{name}", |req| {
-//!         Ok(Response::text(format!("Hello, {}!", req.param::<String>("name")?)))
+//!         let name: String = req.param("name")?;
+//!         Ok(Response::text(format!("Hello, {name}!")))
 //!     });
 //!     Ok(lameduck::run(app)?)
 //! }
 //! ```
 //!
-//! That program answers `/livez`, `/readyz` and `/startupz`. On SIGTERM it fails readiness, serves
-//! until routers have stopped sending to it, finishes what is under way, and exits.
+//! That program also answers the health probes `/livez`, `/readyz` and `/startupz`. On SIGTERM it
+//! *drains*: it fails readiness, serves until load balancers have stopped sending to it, finishes its
+//! requests, and exits.
 //!
-//! - [`Router`], [`Request`], [`Response`] and [`Error`] are what an app is made of.
-//! - [`Server`], [`Lifecycle`] and [`Config`] are for warm-up, clean-up and embedding.
-//! - [`testing`] calls handlers and steps through a drain.
+//! - An app is made of [`Router`], [`Request`], [`Response`] and [`Error`], and [`run`] serves it.
+//! - [`Server`], [`Lifecycle`] and [`Config`] replace `run` when you need start-up work, background
+//!   work or clean-up.
+//! - [`testing`] calls handlers without a socket, and steps through a drain.
+//!
+//! This is the API reference. The manual is in the crate's `docs` folder, and begins with
+//! `guide.md`.
 //!
 //! The library logs through [`log`], and installs no logger.
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `json` | `Request::json` and `Response::json` |
-//! | `fleet` | Registries, GoAway and the consumer's balancer, in `fleet` |
-//! | `metrics` | `/metrics` on the admin listener, and an app's own series, in `metrics` |
-//! | `tracing` | A trace of each drain, and a span for each request, in `trace` |
-//! | `web` | Forms, uploads, cookies, static files, compression and CORS, in `web` |
+//! | `web` | Forms, uploads, cookies, static files, compression and CORS, in the module `web` |
+//! | `websocket` | WebSockets, in the module `websocket` |
 //! | `tls` | HTTPS on the app's listener, and client certificates |
-//! | `websocket` | WebSockets, in `websocket` |
 //! | `http2` | HTTP/2, through ALPN or by prior knowledge |
+//! | `metrics` | `/metrics` on the admin listener, and your own series in the module `metrics` |
+//! | `tracing` | A trace of each drain, and a span for each request from the module `trace` |
+//! | `fleet` | Registries, GoAway and a client-side load balancer, in the module `fleet` |
 //! | `cli` | The program `lameduck drill` |
 
 #[cfg(not(unix))]
@@ -88,22 +95,35 @@ fn extensions(
     ])
 }
 
-#[cfg(all(doctest, feature = "fleet"))]
-#[doc = include_str!("../docs/fleet.md")]
-mod fleet_manual {}
-
-#[cfg(all(doctest, feature = "json", feature = "web"))]
-#[doc = include_str!("../docs/guide.md")]
-mod guide {}
-
+/// The manual's code is compiled and run with the doctests, each page with the features that it needs.
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/embedding.md")]
-#[doc = include_str!("../docs/probes.md")]
-#[doc = include_str!("../docs/settings.md")]
-#[doc = include_str!("../docs/shutdown.md")]
-mod manual {}
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
 
-#[cfg(all(doctest, feature = "metrics"))]
-#[doc = include_str!("../docs/observability.md")]
-mod observability_manual {}
+    #[cfg(feature = "json")]
+    #[doc = include_str!("../docs/guide.md")]
+    mod guide {}
+
+    #[cfg(feature = "web")]
+    #[doc = include_str!("../docs/web.md")]
+    mod web {}
+
+    #[cfg(feature = "websocket")]
+    #[doc = include_str!("../docs/streams.md")]
+    mod streams {}
+
+    #[doc = include_str!("../docs/embedding.md")]
+    mod embedding {}
+
+    #[cfg(feature = "fleet")]
+    #[doc = include_str!("../docs/fleet.md")]
+    mod fleet {}
+
+    #[doc = include_str!("../docs/probes.md")]
+    mod probes {}
+
+    #[cfg(feature = "metrics")]
+    #[doc = include_str!("../docs/observability.md")]
+    mod observability {}
+}

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use support::{Client, Process, Signal, Testbed, eventually};
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn program() -> String {
     let readme = fs::read_to_string(Path::new(ROOT).join("README.md")).unwrap();
@@ -29,10 +29,7 @@ fn greets_with(name: &str, dependency: &str) {
     fs::create_dir(folder.path().join("src")).unwrap();
     fs::write(folder.path().join("src/main.rs"), program()).unwrap();
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("consumers");
-    run(Command::new(env!("CARGO"))
-        .current_dir(&folder)
-        .args(["build", "-q", "--target-dir"])
-        .arg(&target));
+    run(support::cargo().current_dir(&folder).args(["build", "-q", "--target-dir"]).arg(&target));
 
     // The program has no logger to tell its port with. This one is below those that tests are given.
     let addr = std::iter::repeat_with(|| ([127, 0, 0, 1], fastrand::u16(20_000..30_000)).into())
@@ -61,8 +58,8 @@ fn the_program_in_the_readme_is_short_and_calls_run() {
 }
 
 /// Unpacks the output of `cargo package` in `folder`, and returns the crate's root.
-fn package(folder: &TempDir) -> PathBuf {
-    let mut cargo = Command::new(env!("CARGO"));
+pub fn package(folder: &TempDir) -> PathBuf {
+    let mut cargo = support::cargo();
     cargo.current_dir(ROOT).args(["package", "-q", "--no-verify", "--allow-dirty", "--target-dir"]);
     run(cargo.arg(folder.path()));
     let name = concat!("lameduck-", env!("CARGO_PKG_VERSION"));
@@ -81,7 +78,7 @@ fn the_readme_program_runs_on_the_package() {
 #[ignore = "needs tar, and builds a crate"]
 fn installing_the_package_gives_a_working_drill() {
     let folder = TempDir::new().unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = support::cargo();
     cargo.args(["install", "-q", "--debug", "--locked", "--features", "cli"]);
     cargo.arg("--path").arg(package(&folder)).arg("--root").arg(folder.path());
     run(cargo.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).join("consumers")));
