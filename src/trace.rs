@@ -27,7 +27,7 @@ const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 
 /// Connects spans to the ids of a distributed trace. `tracing` does not know those ids; the layer
-/// that exports the spans does. `examples/jaeger` has one for OpenTelemetry.
+/// that exports the spans does. `examples/jaeger` has a propagator for OpenTelemetry.
 pub trait Propagator: Send + Sync + 'static {
     /// Makes `span`, which has not been entered yet, a child of the span that `headers` name.
     fn join(&self, span: &Span, headers: &HeaderMap);
@@ -170,7 +170,7 @@ fn request_span(request: &Request) -> Span {
         http.request.method_original = (!is_known).then(|| request.method().as_str()),
         http.route = request.route(),
         http.response.status_code = Empty,
-        url.scheme = request.uri().scheme_str().unwrap_or("http"),
+        url.scheme = request.scheme(),
         url.path = request.path(),
         server.address = host.as_ref().map(Authority::host),
         server.port = host.as_ref().and_then(Authority::port_u16).map(i64::from),

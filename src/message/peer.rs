@@ -16,6 +16,12 @@ pub(crate) trait Peer: Send + Sync {
     /// This end of the connection. A Unix socket has none.
     fn local_addr(&self) -> Option<SocketAddr>;
 
+    /// Whether the connection has TLS.
+    #[cfg(feature = "tracing")]
+    fn is_tls(&self) -> bool {
+        false
+    }
+
     /// The chain that the client has shown in the TLS handshake, in DER.
     #[cfg(feature = "tls")]
     fn certificates(&self) -> &[Vec<u8>] {

@@ -93,7 +93,7 @@ impl Request {
         self.head.uri.path()
     }
 
-    /// HTTP/1.1 or HTTP/1.0.
+    /// HTTP/1.0, HTTP/1.1 or, with the feature `http2`, HTTP/2.
     #[must_use]
     pub fn version(&self) -> Version {
         self.head.version
@@ -117,8 +117,8 @@ impl Request {
         str::from_utf8(self.headers().get(name)?.as_bytes()).ok()
     }
 
-    /// The body, from where the last read stopped. A body that was cut short, is too large or has
-    /// stalled gives an error, which `?` turns into the fitting 4xx.
+    /// The body as it was sent, from where the last read stopped. A body that was cut short, is too
+    /// large or has stalled gives an error, which `?` turns into the fitting 4xx.
     pub fn body(&mut self) -> impl Read + '_ {
         &mut self.body
     }
@@ -214,7 +214,8 @@ impl Request {
     /// If the peer is not one of them, this is the peer's address, whatever the headers say. If it
     /// is, this is the last address in `X-Forwarded-For` or `Forwarded` that is not a trusted
     /// proxy's. It is `None` if that entry is no address, or if the two headers disagree, since a
-    /// client may have written one of them.
+    /// client may have written one of them. It is `None` too for the peer of a Unix socket, unless
+    /// that is trusted and names a client.
     #[must_use]
     pub fn client_ip(&self) -> Option<IpAddr> {
         let peer = self.peer.as_ref()?;
@@ -231,8 +232,14 @@ impl Request {
         self.peer.as_ref()?.local_addr()
     }
 
-    /// The certificates that the client has shown, each in DER, with its own first. Needs the feature
-    /// `tls`.
+    /// The scheme of the connection. The one in a target is only what the client claims.
+    #[cfg(feature = "tracing")]
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.peer.as_ref().is_some_and(|peer| peer.is_tls()) { "https" } else { "http" }
+    }
+
+    /// The certificates that the client has shown, each in DER, with its own first. Needs the
+    /// feature `tls`.
     ///
     /// The first is valid and leads to an authority in `LAMEDUCK_TLS_CLIENT_CA`, and the client has
     /// its key. The others are as the client sent them. Without that setting there are none.

@@ -92,6 +92,11 @@ impl Peer for Client {
         self.socket.upgrade()?.local_addr().ok()?.as_socket().map(canonical)
     }
 
+    #[cfg(all(feature = "tls", feature = "tracing"))]
+    fn is_tls(&self) -> bool {
+        self.app.tls.is_some()
+    }
+
     #[cfg(feature = "tls")]
     fn certificates(&self) -> &[Vec<u8>] {
         self.certificates.get().map_or(&[], |chain| chain)

@@ -97,3 +97,21 @@ fn a_valid_trace_and_id_are_passed_on_and_others_are_not() {
     trace::propagate(&mut outside);
     assert!(outside.is_empty());
 }
+
+#[cfg(feature = "tls")]
+#[test]
+#[ignore = "needs openssl"]
+fn the_scheme_is_that_of_the_connection_whatever_the_target_claims() {
+    let (_, _, claimed) = call("GET", "https://shop/orders/7", &[]);
+    assert_eq!(claimed.field("url.scheme"), Some("http"));
+
+    let authority = support::tls::Authority::generate();
+    let app = App::start(authority.issue("server").config(), routes());
+    assert_eq!(authority.connect(app.addr).get("/orders/over-tls").unwrap().status, 200);
+    let mut spans = Vec::new();
+    eventually("the span closes", || {
+        spans = recorder::trace_with("url.path", "/orders/over-tls");
+        !spans.is_empty()
+    });
+    assert_eq!(spans[0].field("url.scheme"), Some("https"));
+}
