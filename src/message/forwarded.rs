@@ -47,6 +47,11 @@ fn split_from_right(list: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
 
 /// The `for` parameter of one element of `Forwarded` (RFC 7239 §4).
 fn forwarded_for(element: &[u8]) -> Option<IpAddr> {
+    // From the right, an escaped quote looks like the start of a string. A client could use one to
+    // make part of a value that the proxy quotes, such as `host`, pass for a parameter.
+    if element.contains(&b'\\') {
+        return None;
+    }
     let mut pairs = split_from_right(element, b';').filter_map(|pair| pair.split_at_checked(4));
     address(pairs.find(|(name, _)| name.eq_ignore_ascii_case(b"for="))?.1)
 }
