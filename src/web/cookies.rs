@@ -16,7 +16,8 @@ const MAX_LENGTH: usize = 4096;
 /// A cookie to be set with [`Response::with_cookie`].
 ///
 /// By default it is `HttpOnly`, `Secure` and `SameSite=Lax`, has the path `/`, and lasts until the
-/// browser closes. The value may be any text: it is percent-encoded on the way.
+/// browser closes. The value may be any text: it is percent-encoded on the way. A site that is
+/// served over plain HTTP needs [`secure(false)`](Self::secure), or browsers drop the cookie.
 ///
 /// ```
 /// use lameduck::web::{Cookie, CookieKey};
@@ -104,16 +105,16 @@ impl Cookie {
         self
     }
 
-    /// Sends it only with requests under this path.
+    /// Sends it only with requests under this path, which begins with a slash.
     pub fn path(mut self, path: &str) -> Self {
-        self.has_invalid_scope |= !is_attribute_value(path);
+        self.has_invalid_scope |= !is_attribute_value(path) || !path.starts_with('/');
         self.inner.set_path(path.to_owned());
         self
     }
 
     /// Sends it to this domain and all below it, in place of only the host that set it.
     pub fn domain(mut self, domain: &str) -> Self {
-        self.has_invalid_scope |= !is_attribute_value(domain);
+        self.has_invalid_scope |= !is_attribute_value(domain) || domain.contains([':', '/']);
         self.inner.set_domain(domain.to_owned());
         self
     }
@@ -140,6 +141,22 @@ impl Cookie {
         self
     }
 
+    /// The combinations of attributes that browsers refuse without a word.
+    fn broken_rule(&self) -> Option<&'static str> {
+        let (cookie, name) = (&self.inner, self.inner.name().to_ascii_lowercase());
+        let is_secure = cookie.secure() == Some(true);
+        let is_for_whole_host = cookie.domain().is_none() && cookie.path() == Some("/");
+        if !is_secure && cookie.same_site() == Some(cookie::SameSite::None) {
+            Some("with SameSite=None it must be Secure")
+        } else if !is_secure && (name.starts_with("__secure-") || name.starts_with("__host-")) {
+            Some("with this prefix it must be Secure")
+        } else if name.starts_with("__host-") && !is_for_whole_host {
+            Some("with this prefix it must have the path / and no domain")
+        } else {
+            None
+        }
+    }
+
     fn into_header(self) -> Result<HeaderValue> {
         let name = self.inner.name().to_owned();
         // A name is a token, as a header's is, and must need no percent-encoding.
@@ -147,7 +164,14 @@ impl Cookie {
             return Err(format!("{name:?} is not a valid name for a cookie").into());
         }
         if self.has_invalid_scope {
-            return Err(format!("the path or domain of the cookie {name} is not valid").into());
+            return Err(format!(
+                "the path or domain of the cookie {name} is not valid; write them like /shop and \
+                 example.com"
+            )
+            .into());
+        }
+        if let Some(rule) = self.broken_rule() {
+            return Err(format!("browsers would drop the cookie {name}: {rule}").into());
         }
         let cookie = match &self.key {
             Some(key) => sign(self.inner, key),
@@ -221,7 +245,8 @@ impl Response {
     ///
     /// # Errors
     ///
-    /// A 500 if the name, path or domain is not valid, or the cookie is over 4 KiB.
+    /// A 500 if the name, path or domain is not valid, or if browsers would drop the cookie: it is
+    /// over 4 KiB, or breaks the rules of `SameSite=None`, `__Secure-` or `__Host-`.
     pub fn with_cookie(mut self, cookie: Cookie) -> Result<Self> {
         self.headers_mut().append(SET_COOKIE, cookie.into_header()?);
         Ok(self)

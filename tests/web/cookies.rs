@@ -78,9 +78,17 @@ fn what_a_browser_would_drop_or_misread_is_an_error() {
         (Cookie::new("a b", ""), "name"),
         (Cookie::new("", ""), "name"),
         (Cookie::new("a", "").path("/; Secure"), "path"),
+        (Cookie::new("a", "").path("shop"), "path"),
+        (Cookie::new("a", "").domain("https://example.com"), "domain"),
+        (Cookie::new("a", "").domain("example.com:8080"), "domain"),
+        (Cookie::new("a", "").same_site(SameSite::None).secure(false), "must be Secure"),
+        (Cookie::new("__Secure-a", "").secure(false), "must be Secure"),
+        (Cookie::new("__Host-a", "").domain("example.com"), "no domain"),
+        (Cookie::new("__Host-a", "").path("/shop"), "the path /"),
         (Cookie::new("a", "é".repeat(700)), "4 KiB"),
     ] {
         assert!(line(cookie).unwrap_err().to_string().contains(naming));
     }
+    assert!(line(Cookie::new("__Host-a", "").same_site(SameSite::None)).is_ok());
     assert!(CookieKey::new("secret").unwrap_err().to_string().contains("32 bytes"));
 }
