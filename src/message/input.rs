@@ -80,9 +80,7 @@ impl Request {
             return Err(unsupported(FORM));
         }
         let body = self.decoded_bytes()?;
-        if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..] = body {
-            return Err(Error::bad_request("the form is UTF-16; send it as UTF-8".into()));
-        }
+        refuse_utf16("form", body)?;
         let mut body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         while let [rest @ .., b'\r' | b'\n'] = body {
             body = rest;
@@ -115,6 +113,7 @@ impl Request {
             return Err(unsupported("application/json"));
         }
         let invalid = |why: &dyn Display| Error::bad_request(format!("invalid JSON body: {why}"));
+        refuse_utf16("JSON body", self.decoded_bytes()?)?;
         // RFC 8259 §8.1 lets a parser ignore the byte order mark that Windows tools write.
         let mut json =
             serde_json::Deserializer::from_str(self.text()?.trim_start_matches('\u{feff}'));
@@ -128,6 +127,15 @@ impl Request {
         let content_type = self.header(CONTENT_TYPE).unwrap_or_default();
         content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
     }
+}
+
+/// Windows PowerShell saves files as UTF-16. A form and JSON both begin with an ASCII character, so
+/// that shows even with no byte order mark.
+fn refuse_utf16(what: &str, body: &[u8]) -> Result<()> {
+    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..] = body {
+        return Err(Error::bad_request(format!("the {what} is UTF-16; send it as UTF-8")));
+    }
+    Ok(())
 }
 
 fn unsupported(wanted: &str) -> Error {

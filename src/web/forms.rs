@@ -14,7 +14,8 @@ impl Request {
     ///
     /// A `Vec` takes a repeated key, and a `bool` takes a checkbox's `on`. A browser sends nothing
     /// for an unchecked box or an empty list, so mark both `#[serde(default)]`. An optional number
-    /// that is left blank is `None`.
+    /// that is left blank is `None`. Unknown keys are ignored, and brackets are part of a key, so a
+    /// list that is sent as `tag[]=a` needs `#[serde(alias = "tag[]")]`.
     ///
     /// ```
     /// #[derive(serde::Deserialize)]
@@ -40,7 +41,8 @@ impl Request {
     ///
     /// # Errors
     ///
-    /// A 415 if the body is no form, or a 400 that names the field at fault.
+    /// A 415 if the body is no form or has a `Content-Encoding` that can't be decoded, or a 400
+    /// that names the field at fault.
     pub fn form_as<T: DeserializeOwned>(&mut self) -> Result<T> {
         self.form_with_files(|_| Ok(()))
     }

@@ -12,6 +12,7 @@ use std::task::{Context, Poll, Waker};
 use bytes::{Buf, Bytes};
 use http::StatusCode;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use percent_encoding::percent_decode_str;
 
 use crate::message::Field;
 use crate::{Error, Result};
@@ -38,14 +39,11 @@ pub(super) fn read(
     let mut room = limit;
 
     while let Some(part) = feeder.drive(parser.next_field())? {
-        let disposition = part.headers().get(CONTENT_DISPOSITION).map(|value| value.as_bytes());
-        if disposition.is_some_and(|value| str::from_utf8(value).is_err()) {
-            let field = Field::form(part.name().unwrap_or("?"));
-            return Err(field.invalid("its name or its file's name is not UTF-8"));
-        }
+        let file_name = file_name(&part)?;
         let name = part.name().ok_or_else(|| malformed("a part has no name"))?.to_owned();
-        let mut part = UploadedFile { part, feeder, unread: Bytes::new() };
-        if part.part.file_name().is_none() {
+        check_not_encoded(&part, &name)?;
+        let mut part = UploadedFile { part, file_name, feeder, unread: Bytes::new() };
+        if part.file_name.is_none() {
             let mut value = Vec::new();
             part.by_ref().take(room.saturating_add(1)).read_to_end(&mut value)?;
             // The 1 makes a field count even if its name and its value are empty.
@@ -53,7 +51,7 @@ pub(super) fn read(
             room = room.checked_sub(size).ok_or_else(|| fields_too_large(limit))?;
             let value = str::from_utf8(&value).map_err(|_| Field::form(&name).not_utf8())?;
             fields.append_pair(&name, value.trim_start_matches('\u{feff}'));
-        } else if part.part.file_name() != Some("") || part.fill()? {
+        } else if part.file_name.as_deref() != Some("") || part.fill()? {
             on_file(&mut part)?;
             io::copy(&mut part, &mut io::sink())?;
         }
@@ -62,6 +60,37 @@ pub(super) fn read(
     // With the final line break read too, the connection can be used again.
     io::copy(&mut feeder.body.take(CHUNK as u64), &mut io::sink())?;
     Ok(fields.finish())
+}
+
+/// The name of a part's file, if it is one. .NET and some Python clients put a name that is not
+/// ASCII in `filename*` (RFC 8187), which the parser does not read.
+fn file_name(part: &multer::Field<'_>) -> Result<Option<String>> {
+    let field = Field::form(part.name().unwrap_or("?"));
+    let not_utf8 = |_| field.invalid("its name or its file's name is not UTF-8");
+    let disposition = part.headers().get(CONTENT_DISPOSITION).map(|value| value.as_bytes());
+    let disposition = str::from_utf8(disposition.unwrap_or_default()).map_err(not_utf8)?;
+    let extended = disposition.split(';').find_map(|parameter| {
+        // The character set and the language come first, as in `utf-8'en'name`.
+        parameter.trim().strip_prefix("filename*=")?.trim_matches('"').splitn(3, '\'').nth(2)
+    });
+    let Some(encoded) = extended else { return Ok(part.file_name().map(Into::into)) };
+    let name = percent_decode_str(encoded).decode_utf8().map_err(not_utf8)?;
+    if name.contains(char::is_control) {
+        return Err(field.invalid("its file's name holds a control character"));
+    }
+    Ok(Some(name.into()))
+}
+
+/// Libraries for mail encode parts, which RFC 7578 §4.7 deprecates. The handler would take the
+/// encoded text for the content.
+fn check_not_encoded(part: &multer::Field<'_>, name: &str) -> Result<()> {
+    let Some(encoding) = part.headers().get("content-transfer-encoding") else { return Ok(()) };
+    match &*encoding.as_bytes().trim_ascii().to_ascii_lowercase() {
+        b"base64" | b"quoted-printable" => {
+            Err(Field::form(name).invalid("it has a Content-Transfer-Encoding; send it unencoded"))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn fields_too_large(limit: u64) -> Error {
@@ -81,6 +110,8 @@ fn malformed(why: impl fmt::Display) -> Error {
 /// A form that is cut short gives a read error, never a short file.
 pub struct UploadedFile<'a> {
     part: multer::Field<'static>,
+    /// It is `None` for a field that is no file, which no handler gets to see.
+    file_name: Option<String>,
     feeder: Feeder<'a>,
     unread: Bytes,
 }
@@ -96,7 +127,7 @@ impl<'a> UploadedFile<'a> {
     /// path: the client chooses it freely.
     #[must_use]
     pub fn file_name(&self) -> &str {
-        self.part.file_name().and_then(|name| name.rsplit(['/', '\\']).next()).unwrap_or_default()
+        self.file_name.as_ref().and_then(|name| name.rsplit(['/', '\\']).next()).unwrap_or_default()
     }
 
     /// The type that the client claims for it.

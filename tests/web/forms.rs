@@ -16,7 +16,7 @@ const MULTIPART: &str = "Content-Type: multipart/form-data; boundary=cut";
 struct Person {
     name: String,
     age: Option<u8>,
-    #[serde(default)]
+    #[serde(default, alias = "tag[]")]
     tag: Vec<u8>,
     #[serde(default)]
     admin: bool,
@@ -64,6 +64,7 @@ fn a_query_and_both_kinds_of_form_fill_a_struct_alike() {
     for (encoded, expected) in [
         ("name=A+%26+B&age=7&tag=1&admin=on&tag=2&other=x", Ok("A & B Some(7) [1, 2] true")),
         ("name=M%C3%BCller&age=&tag=3", Ok("Müller None [3] false")),
+        ("name=a&tag[]=1&tag[]=2", Ok("a None [1, 2] false")),
         ("age=7", Err("`name` is missing")),
         ("name=a&age=old", Err("`age` is not valid")),
         ("name=a&tag=1&tag=x", Err("`tag[1]` is not valid")),
@@ -117,6 +118,18 @@ fn files_come_with_their_names_and_an_empty_input_is_skipped() {
 }
 
 #[test]
+fn a_file_name_in_the_extended_form_is_decoded() {
+    for head in [
+        "name=a; filename=\"=?utf-8?B?w6kudHh0?=\"; filename*=utf-8''%C3%A9.txt",
+        "name=\"a\"; filename*=UTF-8'fr'..%2F%C3%A9.txt\r\nContent-Transfer-Encoding: binary",
+    ] {
+        let form = multipart(&[(b"name=name", b"Ada"), (head.as_bytes(), b"x")]);
+        let reply = send(&client(), "POST /files", &[MULTIPART], form);
+        assert_eq!(text(&reply), "Ada None [] false [a é.txt - x]");
+    }
+}
+
+#[test]
 fn a_multipart_form_that_is_cut_anywhere_gets_a_400() {
     let (client, form) =
         (client(), multipart(&[(b"name=\"name\"", b"Ada"), (b"name=a; filename=b", b"content")]));
@@ -130,12 +143,16 @@ fn a_multipart_form_that_is_cut_anywhere_gets_a_400() {
 fn a_malformed_or_oversized_form_gets_an_error_that_names_the_cause() {
     let (client, long) = (client(), vec![b'x'; 500_000]);
     let bare_line_feeds = "--cut\nContent-Disposition: form-data; name=name\n\nAda\n--cut--\n";
+    let base64 = b"name=name\r\nContent-Transfer-Encoding: Base64";
     for (content_type, body, status, naming) in [
         ("Content-Type: text/plain", vec![], 415, "multipart/form-data"),
         ("Content-Type: multipart/form-data", vec![], 400, "boundary"),
         (MULTIPART, bare_line_feeds.into(), 400, "CRLF"),
         (MULTIPART, multipart(&[(b"filename=a", b"")]), 400, "no name"),
         (MULTIPART, multipart(&[(b"name=a; filename=\"\xfc\"", b"")]), 400, "`a`"),
+        (MULTIPART, multipart(&[(b"name=a; filename*=latin1''%FC", b"")]), 400, "not UTF-8"),
+        (MULTIPART, multipart(&[(b"name=a; filename*=utf-8''%0A", b"")]), 400, "control"),
+        (MULTIPART, multipart(&[(base64, b"QWRh")]), 400, "Content-Transfer-Encoding"),
         (MULTIPART, long.clone(), 400, "128 KiB"),
         (MULTIPART, multipart(&[(&long, b"")]), 400, "128 KiB"),
         (MULTIPART, multipart(&[(b"name=name", &long)]), 413, "1000 bytes"),
