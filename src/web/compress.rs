@@ -6,7 +6,7 @@ use flate2::write::DeflateEncoder;
 use flate2::{Compression, Crc};
 use http::header::{
     ACCEPT_ENCODING, ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_RANGE, CONTENT_TYPE,
-    ETAG,
+    ETAG, IF_NONE_MATCH,
 };
 use http::{HeaderMap, HeaderValue, StatusCode};
 
@@ -32,12 +32,19 @@ const LEVEL: Compression = Compression::new(4);
 ///
 /// # Errors
 ///
-/// None: the result is what [`Router::wrap`](crate::Router::wrap) takes.
+/// None of its own: the result is what [`Router::wrap`](crate::Router::wrap) takes.
 pub fn compress(request: &mut Request, next: Next<'_>) -> Result<Response> {
     let mut response = next.run(request);
     if response.status() == StatusCode::NOT_MODIFIED {
-        // RFC 9110 §15.4.5: a 304 has the `Vary` that the 200 would have had.
-        lists::add_vary(response.headers_mut(), "accept-encoding");
+        // RFC 9110 §15.4.5: a 304 has the `Vary` and the `ETag` that the 200 would have had. It has
+        // no body to judge by, but the client's tag tells whether its copy was compressed.
+        let headers = response.headers_mut();
+        lists::add_vary(headers, "accept-encoding");
+        if let Some(weak) = weakened_etag(headers)
+            && lists::members(request.headers(), IF_NONE_MATCH).any(|known| known == weak)
+        {
+            headers.insert(ETAG, weak);
+        }
     }
     if !is_compressible(&response) {
         return Ok(response);
@@ -50,11 +57,17 @@ pub fn compress(request: &mut Request, next: Next<'_>) -> Result<Response> {
     headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
     // Ranges and strong validators are about the bytes before compression.
     headers.remove(ACCEPT_RANGES);
-    if let Some(etag) = headers.get_mut(ETAG).filter(|etag| !etag.as_bytes().starts_with(b"W/")) {
-        *etag = HeaderValue::from_bytes(&[b"W/", etag.as_bytes()].concat())?;
+    if let Some(weak) = weakened_etag(headers) {
+        headers.insert(ETAG, weak);
     }
     let mut gzip = Gzip::default();
     response.map_body(move |piece, output| gzip.encode(piece, output))
+}
+
+/// The weak form of a response's `ETag`, if that is strong.
+fn weakened_etag(headers: &HeaderMap) -> Option<HeaderValue> {
+    let strong = headers.get(ETAG).filter(|etag| !etag.as_bytes().starts_with(b"W/"))?;
+    HeaderValue::from_bytes(&[b"W/", strong.as_bytes()].concat()).ok()
 }
 
 fn is_compressible(response: &Response) -> bool {

@@ -27,7 +27,10 @@ const INDEX: &str = "index.html";
 ///
 /// Nothing outside the folder is served, and nothing whose name or whose folder's name begins with
 /// a dot. That holds through symbolic links too. To serve `/.well-known`, nest a second `Folder`
-/// there.
+/// there. Kubernetes mounts a ConfigMap as links into a hidden folder, so serve `MOUNT/..data`.
+///
+/// The `ETag` is made of a file's length and its time of modification. If your build gives all
+/// files one fixed time, browsers will miss a change that keeps the length.
 #[derive(Clone, Debug)]
 pub struct Folder {
     /// Not resolved, so a deployment can swap a link at this path.
@@ -81,18 +84,15 @@ impl Folder {
         Router::new().nest("/", files)
     }
 
-    /// Answers `request` with the file at `path`, which is decoded and relative to the folder. It
-    /// is safe to pass a path that came from the client.
-    ///
-    /// # Errors
-    ///
-    /// A 404, a 405 for a method other than GET and HEAD, a 412 or a 416.
-    pub fn serve(&self, request: &Request, path: &str) -> Result<Response> {
-        // A file has one URL, or middleware that guards a prefix could be bypassed with another.
-        let is_alias =
-            path.starts_with('/') || path.contains("//") || request.path().contains("%2F");
-        if is_alias || path.split('/').any(|name| name.starts_with('.')) {
+    /// Answers `request` with the file at `path`, which is decoded and relative to the folder.
+    fn serve(&self, request: &Request, path: &str) -> Result<Response> {
+        if path.split('/').any(|name| name.starts_with('.')) {
             return Err(not_found());
+        }
+        // A doubled or escaped slash leads to no file, or it would bypass middleware that guards a
+        // prefix. A single-page app may have such a path all the same.
+        if path.starts_with('/') || path.contains("//") || request.path().contains("%2F") {
+            return self.serve_fallback(request, path);
         }
         let found = self.open(path.as_ref())?;
         if found.as_ref().is_some_and(|(_, metadata)| metadata.is_dir()) {

@@ -57,6 +57,20 @@ fn every_finite_kind_of_body_is_compressed() {
     assert_eq!(gunzip(send(&client, "GET /empty", &[GZIP], "").body()), b"");
 }
 
+/// The compressor has to empty its buffer in the middle of a flush only for such data.
+#[test]
+fn text_that_hardly_shrinks_arrives_whole_at_any_length() {
+    let routes = Router::new().wrap(compress).post("/", |req| {
+        Response::bytes(req.bytes()?.to_vec()).with_header("content-type", "text/plain")
+    });
+    let (client, mut random) = (Client::new(routes).unwrap(), fastrand::Rng::with_seed(1));
+    for length in (32_750..32_770).chain([65_536, 100_000, 300_000]) {
+        let mut body = vec![0; length];
+        random.fill(&mut body);
+        assert!(gunzip(send(&client, "POST /", &[GZIP], &body).body()) == body, "{length}");
+    }
+}
+
 #[test]
 fn the_clients_weights_are_obeyed() {
     let client = client();

@@ -105,6 +105,9 @@ fn a_single_page_app_gets_its_page_but_a_missing_asset_gets_404() {
     assert_eq!(text(&send(&client, "GET /users/a.b", &["Accept: text/html,*/*"], "")), "home");
     assert_eq!(header(&client.get("/app.js"), "cache-control"), Some("max-age=60"));
     assert_eq!(text(&client.get("/api")), "api");
+    for path in ["/branches/fix%2Flogin", "/bare%2Fdata", "/bare//data"] {
+        assert_eq!(text(&client.get(path)), "home", "{path}");
+    }
     for line in ["GET /missing.js", "GET /.env", "POST /tickets/7"] {
         assert_eq!(send(&client, line, &[], "").status(), 404, "{line}");
     }
@@ -192,6 +195,38 @@ fn a_large_file_and_its_ranges_arrive_whole_on_one_connection() {
     assert!(client.send(range).unwrap().reply().unwrap().body == content[70_000..2_100_000]);
     assert!(client.get("/large.txt").unwrap().body == content);
     assert_eq!(client.get("/digits.txt").unwrap().text(), "0123456789");
+}
+
+#[test]
+fn a_link_at_the_root_is_followed_afresh_as_kubernetes_swaps_it() {
+    let mount = tempfile::tempdir().unwrap();
+    let publish = |version: &str| {
+        fs::create_dir(mount.path().join(version)).unwrap();
+        fs::write(mount.path().join(version).join("a.txt"), version).unwrap();
+        symlink(version, mount.path().join("..new")).unwrap();
+        fs::rename(mount.path().join("..new"), mount.path().join("..data")).unwrap();
+    };
+    publish("..1");
+    let client = nested(Folder::new(mount.path().join("..data")).unwrap());
+    assert_eq!(text(&client.get("/s/a.txt")), "..1");
+    publish("..2");
+    assert_eq!(text(&client.get("/s/a.txt")), "..2");
+}
+
+#[test]
+fn a_304_repeats_the_tag_of_the_copy_that_the_client_has() {
+    let (dir, folder) = site();
+    fs::write(dir.path().join("public/long.txt"), "x".repeat(1000)).unwrap();
+    let client = Client::new(folder.into_router().wrap(compress)).unwrap();
+    for accepted in ["Accept-Encoding: gzip", "Accept-Encoding: identity"] {
+        let first = send(&client, "GET /long.txt", &[accepted], "");
+        let known = format!("If-None-Match: {}", header(&first, "etag").unwrap());
+        let second = send(&client, "GET /long.txt", &[accepted, &known], "");
+        assert_eq!(second.status(), 304);
+        for name in ["etag", "vary", "cache-control"] {
+            assert_eq!(header(&second, name), header(&first, name), "{accepted}");
+        }
+    }
 }
 
 #[test]
