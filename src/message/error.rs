@@ -57,7 +57,8 @@ impl Error {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    /// The status of its response: the one given to [`new`](Self::new), or else 500.
+    /// The status that was given to [`new`](Self::new), or that of a client's fault in reading a
+    /// body, or else 500. [`Router::catch`](crate::Router::catch) may still replace such a 500.
     #[must_use]
     pub fn status(&self) -> StatusCode {
         self.0.for_client().0
@@ -78,9 +79,7 @@ impl Error {
         self
     }
 
-    /// The headers that were added to it.
-    #[must_use]
-    pub fn headers(&self) -> &HeaderMap {
+    pub(super) fn headers(&self) -> &HeaderMap {
         &self.0.headers
     }
 

@@ -27,7 +27,7 @@ const SMALL_BODY: usize = 64 << 10;
 ///
 /// # Errors
 ///
-/// None: the result is what [`Router::wrap`](crate::Router::wrap) takes.
+/// None of its own: the result is what [`Router::wrap`](crate::Router::wrap) takes.
 pub fn access_log(request: &mut Request, next: Next<'_>) -> Result<Response> {
     let start = Instant::now();
     let response = next.run(request);

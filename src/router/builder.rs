@@ -207,7 +207,8 @@ impl Router {
     /// `?`, in place of the bare 500. If that response is a 5xx, the error is still logged.
     ///
     /// An error's sources are searched too, outermost first, and a nested router's choice wins.
-    /// anyhow hides the type of an error until it has been given a `context`.
+    /// An `anyhow::Error` hides the type of the error that it was made from, unless it has been
+    /// given a `context`.
     ///
     /// ```
     /// use lameduck::{Error, Response, Router, http::StatusCode, testing::Client};
@@ -246,7 +247,7 @@ impl Router {
         self
     }
 
-    /// Answers the client with an error if a handler of this router has not returned within
+    /// Answers the client with a 504 if a handler of this router has not returned within
     /// `timeout`. A thread can't be stopped, so the handler runs on; it can watch
     /// [`Request::deadline`]. A nested router's own timeout replaces this one.
     pub fn timeout(mut self, timeout: Duration) -> Self {
