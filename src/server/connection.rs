@@ -149,8 +149,12 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.parts.client.mark_unreachable();
         // One that is closed between requests, to make room or by a stop, has been sent everything.
-        #[cfg(feature = "tls")]
+        #[cfg(any(feature = "http2", feature = "tls"))]
         if self.evictable_since().is_some() {
+            #[cfg(feature = "http2")]
+            if let Some(Protocol::Http2(driver)) = &mut self.protocol {
+                driver.send_last_go_away(&mut self.parts.transport);
+            }
             self.parts.transport.send_close_notify();
         }
     }

@@ -195,11 +195,12 @@ fn an_offer_to_upgrade_is_ignored() {
 fn tls_and_http_2_are_refused_at_once_and_named_in_the_log() {
     // Were the refusal to wait for a whole head, the client would give up first.
     let server = Testbed::start(&[("HEADER_TIMEOUT", "1h")]);
-    for (opening, status, name) in [
+    let openings = [
         (&b"\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03"[..], 400, "this is TLS"),
         #[cfg(not(feature = "http2"))]
         (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 505, "this is HTTP/2"),
-    ] {
+    ];
+    for (opening, status, name) in openings {
         let mut client = Client::connect(server.addr);
         assert_eq!(client.send(opening).unwrap().reply().unwrap().status, status);
         client.assert_closed();

@@ -10,9 +10,11 @@ use bytes::Bytes;
 use h2::Reason;
 use h2::server::{self, Handshake};
 use http::Method;
+use tracing::dispatcher::{self, Dispatch};
+use tracing::level_filters::LevelFilter;
 
 use super::buffers::{MemoryIo, Shared};
-use super::head_tracker::{HeadTracker, PartialHead};
+use super::frame_tracker::{FrameTracker, PartialHead};
 use super::limits;
 use super::request::{self, RequestBody};
 use super::response::{Chunk, Responder};
@@ -24,10 +26,15 @@ pub(crate) struct Connection {
     shared: Arc<Shared>,
     /// It sets the flag in `shared`.
     waker: Waker,
-    heads: HeadTracker,
-    /// How many bytes h2 has yet to read.
+    frames: FrameTracker,
+    /// Input that h2 has not been given yet.
+    backlog: Bytes,
+    /// How many bytes h2 has been given and has yet to read.
     unread: usize,
+    /// The size of the last input, all of which stays in memory until h2 has read its end.
+    input_size: usize,
     is_blocked: bool,
+    may_have_resets: bool,
 }
 
 #[expect(clippy::large_enum_variant, reason = "a connection is open for nearly all of its life")]
@@ -61,40 +68,75 @@ impl Connection {
             state: SessionState::AwaitingPreface(Box::new(handshake)),
             shared,
             waker,
-            heads: HeadTracker::new(),
+            frames: FrameTracker::new(),
+            backlog: Bytes::new(),
             unread: 0,
+            input_size: 0,
             is_blocked: false,
+            may_have_resets: false,
         }
     }
 
     /// Whether `receive` may be called. h2 stops reading while it has no room for an answer that it
     /// owes, such as that to a PING, so a client that reads nothing is soon not read from either.
     pub fn wants_input(&self) -> bool {
-        self.unread == 0 && !self.is_closed()
+        !self.has_input() && !self.is_closed()
     }
 
-    pub fn receive(&mut self, bytes: Bytes, now: Instant) {
+    fn has_input(&self) -> bool {
+        self.unread > 0 || !self.backlog.is_empty()
+    }
+
+    pub fn receive(&mut self, bytes: Bytes) {
         debug_assert!(self.wants_input());
-        self.heads.receive(&bytes, now);
-        self.unread = bytes.len();
-        lock(&self.shared.buffers).input = bytes;
-        self.waker.wake_by_ref();
+        self.input_size = bytes.len();
+        self.backlog = bytes;
     }
 
     /// Whether `poll` would do anything. Using a stream can make this true.
     pub fn has_work(&self, may_write: bool) -> bool {
-        !self.is_closed() && (self.shared.is_woken.load(Relaxed) || (self.is_blocked && may_write))
+        !self.is_closed()
+            && (self.shared.is_woken.load(Relaxed)
+                || self.has_next_batch()
+                || (self.is_blocked && may_write))
+    }
+
+    fn has_next_batch(&self) -> bool {
+        self.unread == 0 && !self.backlog.is_empty()
+    }
+
+    /// Whether h2 has frames for which the output had no room.
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked
+    }
+
+    /// Whether a stream may have been reset since the last call. This saves asking each of them.
+    pub fn take_may_have_resets(&mut self) -> bool {
+        std::mem::take(&mut self.may_have_resets)
     }
 
     /// Acts on the input, and appends frames to `output` if there is one.
-    pub fn poll(&mut self, mut output: Option<&mut Vec<u8>>, mut on_event: impl FnMut(Event)) {
+    pub fn poll(
+        &mut self,
+        mut output: Option<&mut Vec<u8>>,
+        now: Instant,
+        mut on_event: impl FnMut(Event),
+    ) {
+        // While h2 is blocked, it may hold frames that it has read and not acted on.
+        self.may_have_resets |= self.has_input() || self.is_blocked;
         self.shared.is_woken.store(false, Relaxed);
         let mut buffers = lock(&self.shared.buffers);
+        if self.has_next_batch() {
+            buffers.input = match self.frames.take_batch(&self.backlog, now) {
+                length if length == self.backlog.len() => std::mem::take(&mut self.backlog),
+                length => self.backlog.split_to(length),
+            };
+        }
         buffers.output = output.as_deref_mut().map(std::mem::take);
         buffers.is_blocked = false;
         drop(buffers);
 
-        while let Some(event) = self.next_event() {
+        while let Some(event) = without_tracing(|| self.next_event()) {
             on_event(event);
         }
 
@@ -128,6 +170,7 @@ impl Connection {
             }
         };
         self.state = SessionState::Closed;
+        self.may_have_resets = true;
         error.filter(|error| !error.is_remote()).map(Event::Failed)
     }
 
@@ -147,6 +190,7 @@ impl Connection {
             SessionState::Open(session) => session.abrupt_shutdown(reason),
             _ => self.state = SessionState::Closed,
         }
+        self.may_have_resets = true;
         self.waker.wake_by_ref();
     }
 
@@ -161,11 +205,21 @@ impl Connection {
     }
 
     pub fn partial_head(&self) -> Option<PartialHead> {
-        self.heads.partial
+        self.frames.partial
     }
 
     /// The memory that the client's bytes take outside the streams.
     pub fn buffered(&self) -> usize {
-        self.unread + self.heads.partial.map_or(0, |head| head.bytes.min(limits::MAX_HEADER_LIST))
+        let input = if self.has_input() { self.input_size } else { 0 };
+        input + self.frames.partial.map_or(0, PartialHead::memory)
+    }
+}
+
+/// h2 reports a client's errors to the app's subscriber, which may block, and an event loop must not.
+fn without_tracing<T>(work: impl FnOnce() -> T) -> T {
+    match LevelFilter::current() {
+        // Replacing the subscriber writes to a count that all threads share.
+        LevelFilter::OFF => work(),
+        _ => dispatcher::with_default(&Dispatch::none(), work),
     }
 }

@@ -5,13 +5,14 @@
 
 mod buffers;
 mod connection;
-mod head_tracker;
+mod frame_tracker;
 mod limits;
 mod request;
 mod response;
 mod shared_pace;
 
 pub(crate) use connection::{Connection, Event, NewStream};
+pub(crate) use frame_tracker::PartialHead;
 pub(crate) use limits::MAX_STREAMS;
 pub(crate) use request::RequestBody;
 pub(crate) use response::{Responder, ResponseContext};

@@ -86,13 +86,17 @@ impl Responder {
         }
     }
 
-    /// Whether no more of the response can reach the client.
+    /// Whether h2 has refused a part of the response.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
+    /// Whether the client, or h2 on its behalf, has ended the stream.
     pub fn is_reset(&mut self) -> bool {
         let task = &mut Context::from_waker(Waker::noop());
         // A reset that comes after the end was queued shows only in that h2 drops the chunk.
         let has_dropped_chunk = self.taken() < self.queued && Arc::strong_count(&self.taken) == 1;
-        self.has_failed
-            || has_dropped_chunk
+        has_dropped_chunk
             || match &mut self.half {
                 SendHalf::Head(respond) => respond.poll_reset(task).is_ready(),
                 SendHalf::Body(stream) => stream.poll_reset(task).is_ready(),
@@ -169,6 +173,11 @@ impl Responder {
     /// Whether h2 has been given all of the response.
     pub fn has_ended(&self) -> bool {
         self.has_ended
+    }
+
+    /// Whether all of the response has been put into frames.
+    pub fn is_all_sent(&self) -> bool {
+        self.has_ended && !self.has_failed && self.unsent() == 0
     }
 
     /// How many bytes of the body have been put into frames.

@@ -14,7 +14,8 @@ use super::go_away::GoAway;
 use super::stream::{Siblings, Stream, earlier};
 use crate::lifecycle::WorkKind;
 use crate::message::Peer;
-use crate::proto::http2::{self, Event, MAX_STREAMS, NewStream};
+use crate::net::Transport;
+use crate::proto::http2::{self, Event, MAX_STREAMS, NewStream, PartialHead};
 use crate::runtime::TurnEnd;
 use crate::server::admission::Charge;
 use crate::server::context::Context;
@@ -33,6 +34,10 @@ const MAX_EXCESS_RESETS: usize = 1000;
 /// While the budget is overdrawn, a connection may hold only so many small requests.
 const STREAMS_WHEN_OVERDRAWN: usize = 8;
 
+/// h2 stops counting a stream whose response it has buffered, or that the client has then reset. While
+/// the socket is full such streams pile up here, and at this many the client is no longer read from.
+const STREAMS_WHEN_FULL: usize = 2 * MAX_STREAMS;
+
 pub(in crate::server) struct Http2 {
     http: http2::Connection,
     output: Output,
@@ -44,6 +49,8 @@ pub(in crate::server) struct Http2 {
     /// When the last stream ended, or the connection began. No other frame renews it.
     idle_since: Instant,
     go_away: Option<GoAway>,
+    /// The client had acknowledged every response before the first GOAWAY, and has asked for none since.
+    owes_nothing: bool,
     /// The server has closed without waiting for the client, and only the last GOAWAY is left to send.
     has_given_up: bool,
 }
@@ -52,7 +59,7 @@ impl Http2 {
     /// `unread` is what has already been read from the transport, from the start of the preface.
     pub fn new(unread: Bytes, now: Instant) -> Box<Self> {
         let mut http = http2::Connection::new();
-        http.receive(unread, now);
+        http.receive(unread);
         Box::new(Self {
             http,
             output: Output::default(),
@@ -62,6 +69,7 @@ impl Http2 {
             has_had_stream: false,
             idle_since: now,
             go_away: None,
+            owes_nothing: false,
             has_given_up: false,
         })
     }
@@ -73,13 +81,17 @@ impl Http2 {
         turn: &mut Turn<'_>,
     ) -> Step {
         let now = turn.now();
-        let was_socket_full = !self.output.is_empty() && !self.flush(parts);
+        // On a slow link, this may be the only moment at which the output is ever empty.
+        if !self.output.is_empty() && self.flush(parts) {
+            self.end_finished_streams(true, parts, context, turn);
+        }
+        let was_socket_full = !self.output.is_empty();
         self.siblings.is_socket_full = was_socket_full;
         let mut deadline = self.advance_streams(parts, context, turn);
 
-        let has_read = self.read(parts, context, now)?;
+        let has_read = self.read(parts, context)?;
         self.go_away_if_retiring(parts, context, now);
-        let has_polled = self.http.has_work(!was_socket_full);
+        let has_polled = self.has_work();
         if has_polled {
             self.poll(!was_socket_full, parts, context, now);
         }
@@ -90,30 +102,41 @@ impl Http2 {
             let Some(stalls_at) = parts.await_delivery(context, now) else { return step::close() };
             deadline = earlier(deadline, Some(stalls_at));
         }
+        deadline = earlier(deadline, self.check_timeouts(parts, context, now));
         if has_read && parts.transport.is_readable() {
             // A buffer full of small frames is as much work as one turn should be.
-            self.check_timeouts(parts, context, now);
             self.charge(parts, context);
             return Step::Break(Stop::EndTurn(TurnEnd::Yield));
         }
-        if has_polled || has_ended_streams {
-            return Step::Continue(());
-        }
-        if self.http.is_closed() && is_flushed {
-            // The client may still send frames about the responses that it is reading.
-            let linger_timeout = LINGER_AFTER_ANSWER;
-            return Step::Break(Stop::Switch(Transition::Closing { linger_timeout }));
-        }
-        deadline = earlier(deadline, self.check_timeouts(parts, context, now));
-        if self.http.has_work(is_flushed)
+        if ((has_polled || has_ended_streams) && !self.streams.is_empty())
+            || self.has_work()
             || (self.http.wants_input() && parts.transport.is_readable())
         {
             return Step::Continue(());
+        }
+        if self.http.is_closed() && is_flushed {
+            return self.close(parts);
         }
         if !turn.has_inline_job() {
             self.charge(parts, context);
         }
         step::wait(deadline)
+    }
+
+    fn has_work(&self) -> bool {
+        let may_write = self.output.is_empty();
+        self.http.has_work(may_write) && (may_write || self.streams.len() < STREAMS_WHEN_FULL)
+    }
+
+    /// Call this once the last frame has been written.
+    fn close(&self, parts: &mut ConnectionParts) -> Step {
+        if self.has_given_up && self.owes_nothing {
+            // This client may be dead, and a drain must not wait for it to acknowledge a GOAWAY.
+            parts.transport.send_close_notify();
+            return step::close();
+        }
+        // The client may still send frames about the responses that it is reading.
+        Step::Break(Stop::Switch(Transition::Closing { linger_timeout: LINGER_AFTER_ANSWER }))
     }
 
     fn advance_streams(
@@ -125,6 +148,7 @@ impl Http2 {
         // h2 forgets a stream as soon as it is reset, but its handler runs on.
         let admitted = self.streams.iter().filter(|stream| stream.is_admitted()).count();
         self.siblings.room = MAX_STREAMS.saturating_sub(admitted + parts.ended.len());
+        self.siblings.may_have_resets = self.http.take_may_have_resets();
         self.siblings.received.streams = self.streams.len() as u32;
         self.siblings.sent.streams = self.streams.len() as u32;
         let advance =
@@ -137,7 +161,6 @@ impl Http2 {
         &mut self,
         parts: &mut ConnectionParts,
         context: &mut Context,
-        now: Instant,
     ) -> ControlFlow<Stop, bool> {
         if !(self.http.wants_input() && parts.transport.is_readable()) {
             return Continue(false);
@@ -150,7 +173,7 @@ impl Http2 {
             }
             Some([]) => Break(Stop::EndTurn(TurnEnd::Close)),
             Some(bytes) => {
-                self.http.receive(Bytes::copy_from_slice(bytes), now);
+                self.http.receive(Bytes::copy_from_slice(bytes));
                 Continue(true)
             }
         }
@@ -166,7 +189,7 @@ impl Http2 {
     ) {
         let Self { http, output, streams, .. } = self;
         let refuses_streams = self.go_away.is_some_and(|it| it.refuses_streams(&context.app, now));
-        http.poll(may_write.then(|| output.buffer()), |event| match event {
+        http.poll(may_write.then(|| output.buffer()), now, |event| match event {
             // This tells the client that it may send the request again (RFC 9113 §8.7).
             Event::Stream(NewStream { mut responder, .. }) if refuses_streams => {
                 responder.reset(Reason::REFUSED_STREAM);
@@ -185,6 +208,7 @@ impl Http2 {
             }
         });
         self.has_had_stream |= !self.streams.is_empty();
+        self.owes_nothing &= self.streams.is_empty();
     }
 
     /// Returns whether nothing is left in the output.
@@ -207,7 +231,7 @@ impl Http2 {
         let (before, now) = (self.streams.len(), turn.now());
         for stream in self.streams.extract_if(.., |stream| stream.is_over(is_flushed)) {
             self.endless.stream_ended(stream.schedule, context, now);
-            stream.end(is_flushed, parts, context, turn);
+            stream.end(is_flushed, &mut self.siblings, parts, context, turn);
         }
         if before > 0 && self.streams.is_empty() {
             self.streams = Vec::new();
@@ -233,13 +257,19 @@ impl Http2 {
             || parts.is_surplus()
             || parts.is_retiring(context, now)
         {
-            self.send_first_go_away(now);
+            self.send_first_go_away(parts, now);
         }
     }
 
-    fn send_first_go_away(&mut self, now: Instant) {
+    fn send_first_go_away(&mut self, parts: &ConnectionParts, now: Instant) {
+        self.owes_nothing =
+            self.streams.is_empty() && self.is_all_written() && parts.transport.undelivered() == 0;
         self.http.go_away();
         self.go_away = Some(GoAway { sent_at: now });
+    }
+
+    fn is_all_written(&self) -> bool {
+        self.output.is_empty() && !self.http.is_blocked()
     }
 
     fn give_up(&mut self, reason: Reason) {
@@ -259,13 +289,13 @@ impl Http2 {
         }
         let has_endless = self.streams.iter().any(|stream| stream.schedule.is_some());
         let peer_check = self.endless.check_peer(has_endless, parts, context, now);
-        if !self.output.is_empty() {
+        if !self.is_all_written() {
             // The server may be the one that is not reading, and the client has its clock already.
             return peer_check;
         }
         let own = match self.http.partial_head() {
-            Some(head) => self.check_head(head.since, parts, context, now),
-            None if self.streams.is_empty() => self.check_idle(context, now),
+            Some(head) => self.check_head(head, parts, context, now),
+            None if self.streams.is_empty() => self.check_idle(parts, context, now),
             None => None,
         };
         earlier(own, peer_check)
@@ -273,15 +303,17 @@ impl Http2 {
 
     fn check_head(
         &mut self,
-        since: Instant,
+        head: PartialHead,
         parts: &mut ConnectionParts,
         context: &Context,
         now: Instant,
     ) -> Option<Instant> {
-        let deadline = since + context.admission.timeouts.header;
+        let deadline = head.since + context.admission.timeouts.header;
+        // Closing cuts the other streams, so an ordinary head is no reason for it while there are any.
+        let may_refuse = self.streams.is_empty() || head.is_continued;
         let cause = if now >= deadline {
             "the request head took too long to arrive"
-        } else if self.streams.is_empty() && !parts.try_charge(self.http.buffered(), context) {
+        } else if may_refuse && !parts.try_charge(self.held(), context) {
             NO_MEMORY.cause
         } else {
             return Some(deadline);
@@ -292,7 +324,12 @@ impl Http2 {
         None
     }
 
-    fn check_idle(&mut self, context: &Context, now: Instant) -> Option<Instant> {
+    fn check_idle(
+        &mut self,
+        parts: &ConnectionParts,
+        context: &Context,
+        now: Instant,
+    ) -> Option<Instant> {
         let timeouts = &context.admission.timeouts;
         let timeout = if self.has_had_stream { timeouts.idle } else { timeouts.header };
         let times_out_at = self.idle_since + timeout;
@@ -304,7 +341,7 @@ impl Http2 {
             return deadline;
         }
         if self.go_away.is_none() && self.http.is_open() {
-            self.send_first_go_away(now);
+            self.send_first_go_away(parts, now);
         } else {
             self.give_up(Reason::NO_ERROR);
         }
@@ -313,9 +350,20 @@ impl Http2 {
 
     /// Charges the connection for what it holds while it waits.
     fn charge(&self, parts: &mut ConnectionParts, context: &Context) {
+        context.app.budget.force_charge(&mut parts.charge, self.held());
+    }
+
+    fn held(&self) -> usize {
         let of_streams: usize = self.streams.iter().map(Stream::uncharged).sum();
-        let held = self.output.capacity() + self.http.buffered() + of_streams;
-        context.app.budget.force_charge(&mut parts.charge, held);
+        self.output.capacity() + self.http.buffered() + of_streams
+    }
+
+    /// Sends the last GOAWAY, if the socket has room, on a connection that is about to be dropped. It
+    /// tells the client that a request which it is sending just now has not been handled.
+    pub fn send_last_go_away(&mut self, transport: &mut Transport) {
+        self.give_up(Reason::NO_ERROR);
+        self.http.poll(Some(self.output.buffer()), self.idle_since, drop);
+        self.output.flush(transport);
     }
 
     pub fn abandon(
@@ -325,7 +373,7 @@ impl Http2 {
         turn: &mut Turn<'_>,
     ) {
         for stream in self.streams.drain(..) {
-            stream.end(false, parts, context, turn);
+            stream.end(false, &mut self.siblings, parts, context, turn);
         }
         parts.charge = Charge::default();
     }
@@ -344,8 +392,8 @@ impl Http2 {
                 parts.client.addr(),
             ));
         } else if self.streams.is_empty() {
-            list.push(match self.has_had_stream {
-                true => parts.summary_between_requests(false, self.idle_since),
+            list.push(match self.has_had_stream && !self.owes_nothing {
+                true => parts.summary_between_requests(!self.is_all_written(), self.idle_since),
                 false => {
                     Summary::without_request(WorkKind::Idle, self.idle_since, parts.client.addr())
                 }
@@ -355,6 +403,8 @@ impl Http2 {
 
     pub fn evictable_since(&self) -> Option<Instant> {
         let since = self.http.partial_head().map_or(self.idle_since, |head| head.since);
-        (self.streams.is_empty() && self.output.is_empty()).then_some(since + TIME_FOR_HEAD)
+        // Otherwise a few clients could take all the room that is kept for probes.
+        let has_no_work = self.streams.iter().all(Stream::is_unwanted_answer);
+        (has_no_work && self.is_all_written()).then_some(since + TIME_FOR_HEAD)
     }
 }

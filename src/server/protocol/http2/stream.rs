@@ -10,10 +10,10 @@ use http::{HeaderValue, StatusCode};
 
 use crate::lifecycle::WorkKind;
 use crate::message::{Rejection, Response};
-use crate::proto::http1;
 use crate::proto::http2::{
     NewStream, RequestBody, Responder, ResponseContext, SharedPace, Traffic,
 };
+use crate::proto::{Pace, http1};
 use crate::server::admission::Charge;
 use crate::server::client::Client;
 use crate::server::context::Context;
@@ -46,6 +46,10 @@ pub(super) struct Stream {
     charge: Charge,
     /// The progress of whichever body waits for the client.
     pace: Option<SharedPace>,
+    /// The connection's progress, once the response has stalled behind bytes that are on their way.
+    delivery_pace: Option<Pace>,
+    /// The request has been given room for a handler. Otherwise the server itself answers it.
+    has_handler: bool,
     /// How much of the response's body the connection's total includes.
     counted_as_sent: u64,
     pub schedule: Option<StreamSchedule>,
@@ -61,8 +65,6 @@ enum StreamStage {
     GatheringBody,
     AwaitingResponse,
     SendingBody,
-    /// The response is all in frames, which may still be in the output.
-    Flushing,
     /// Either side has reset the stream.
     Cut,
 }
@@ -88,6 +90,8 @@ pub(super) struct Siblings {
     pub room: usize,
     /// The socket is full. That is no stream's fault, and the connection has its own clock for it.
     pub is_socket_full: bool,
+    /// h2 has read frames since the streams were last moved on.
+    pub may_have_resets: bool,
     pub received: Traffic,
     pub sent: Traffic,
     /// By how many the streams that the client reset outnumber those that were answered.
@@ -120,6 +124,7 @@ impl Stream {
         });
         let exchange = match head {
             Ok(head) => {
+                // A stream has a charge of its own, and the driver renews that of the connection.
                 let room = parts.room_for_request(parts.charge.bytes(), context);
                 Exchange::begin(head, &client, room, context, now)
             }
@@ -135,6 +140,8 @@ impl Stream {
             held_by_request,
             charge: Charge::default(),
             pace: None,
+            delivery_pace: None,
+            has_handler: false,
             counted_as_sent: 0,
             schedule: None,
         };
@@ -169,8 +176,7 @@ impl Stream {
         context: &mut Context,
         turn: &mut Turn<'_>,
     ) -> Option<Instant> {
-        let is_all_sent = self.responder.has_ended() && self.responder.unsent() == 0;
-        if !is_all_sent && self.responder.is_reset() {
+        if siblings.may_have_resets && !self.responder.is_all_sent() && self.responder.is_reset() {
             siblings.excess_resets += 1;
             self.cut(Reason::CANCEL);
             return None;
@@ -187,7 +193,6 @@ impl Stream {
         }
         match self.stage {
             StreamStage::SendingBody => self.send_body(siblings, parts, context, turn),
-            StreamStage::Flushing => self.check_schedule(context, turn.now()),
             _ => body_deadline,
         }
     }
@@ -222,6 +227,7 @@ impl Stream {
                 return if now < deadline { Ok(Some(deadline)) } else { Err(NO_ROOM) };
             }
             siblings.room -= 1;
+            self.has_handler = true;
             self.stage = StreamStage::GatheringBody;
             if is_upload {
                 let sender = self.exchange.start_upload(context, turn);
@@ -325,13 +331,12 @@ impl Stream {
         context: &mut Context,
         turn: &mut Turn<'_>,
     ) -> Option<Instant> {
-        let (now, taken) = (turn.now(), self.responder.taken());
-        siblings.sent.moved += taken - std::mem::replace(&mut self.counted_as_sent, taken);
+        let now = turn.now();
+        self.count_sent(siblings);
         self.responder.refill();
-        while self.responder.unsent() == 0 {
+        while self.responder.unsent() == 0 && !self.responder.has_failed() {
             self.pace = None;
             if self.responder.has_ended() {
-                self.stage = StreamStage::Flushing;
                 return self.check_schedule(context, now);
             }
             match self.exchange.poll_body(&mut parts.transport, context, turn) {
@@ -344,13 +349,45 @@ impl Stream {
                 }
             }
         }
-        match self.await_client(taken, siblings.sent, siblings, context, now) {
+        if self.responder.has_failed() {
+            self.cut(Reason::INTERNAL_ERROR);
+            return None;
+        }
+        match self.await_window(siblings, parts, context, now) {
             Ok(deadline) => earlier(deadline, self.check_schedule(context, now)),
             Err(_) => {
                 let cause = "a client has stopped reading its response";
                 context.app.warnings.warn(cause, &parts.client, now);
                 self.cut(Reason::CANCEL);
                 None
+            }
+        }
+    }
+
+    fn count_sent(&mut self, siblings: &mut Siblings) {
+        let taken = self.responder.taken();
+        siblings.sent.moved += taken - std::mem::replace(&mut self.counted_as_sent, taken);
+    }
+
+    /// Returns when a response that waits for a window will count as stalled. On a slow link, a whole
+    /// window can take longer than that to arrive, so the client has time while it acknowledges bytes.
+    fn await_window(
+        &mut self,
+        siblings: &Siblings,
+        parts: &ConnectionParts,
+        context: &Context,
+        now: Instant,
+    ) -> Result<Option<Instant>, Rejection> {
+        match self.await_client(self.responder.taken(), siblings.sent, siblings, context, now) {
+            Err(stalled) if parts.transport.undelivered() > 0 => {
+                let (delivered, timeouts) =
+                    (parts.transport.delivered(), &context.admission.timeouts);
+                let pace = self.delivery_pace.get_or_insert(Pace::new(delivered, now));
+                pace.deadline(delivered, timeouts.stall, now).map(Some).ok_or(stalled)
+            }
+            result => {
+                self.delivery_pace = None;
+                result
             }
         }
     }
@@ -376,22 +413,29 @@ impl Stream {
 
     /// Whether nothing is left to do but to [`end`](Self::end) it.
     pub fn is_over(&self, is_flushed: bool) -> bool {
-        match self.stage {
-            StreamStage::Flushing => is_flushed,
-            stage => matches!(stage, StreamStage::Cut),
-        }
+        matches!(self.stage, StreamStage::Cut) || (is_flushed && self.responder.is_all_sent())
+    }
+
+    /// Whether this is a short answer of the server's own, for which the client gives no window.
+    pub fn is_unwanted_answer(&self) -> bool {
+        matches!(self.stage, StreamStage::SendingBody)
+            && !self.has_handler
+            && self.schedule.is_none()
+            && self.responder.unsent() > 0
     }
 
     pub fn end(
-        self,
+        mut self,
         is_flushed: bool,
+        siblings: &mut Siblings,
         parts: &mut ConnectionParts,
         context: &mut Context,
         turn: &mut Turn<'_>,
     ) {
+        self.count_sent(siblings);
         let Self { mut exchange, client, responder, stage, .. } = self;
         drop(client);
-        if is_flushed && matches!(stage, StreamStage::Flushing) {
+        if is_flushed && matches!(stage, StreamStage::SendingBody) {
             exchange.mark_complete();
         }
         exchange.discount_unsent(responder.unsent());

@@ -1,0 +1,5 @@
+//! HTTP/2, on real sockets.
+
+mod client;
+mod requests;
+mod setup;
