@@ -73,7 +73,8 @@ impl Request {
     }
 
     /// The body of a URL-encoded form, without what an editor adds when it saves one in a file: a
-    /// byte order mark and a final line break. A line break in a value is always escaped.
+    /// byte order mark, and a final line break with any spaces around it, such as the one that
+    /// `echo a=b > file` leaves on Windows. A line break in a value is always escaped.
     pub(crate) fn form_bytes(&self) -> Result<&[u8]> {
         const FORM: &str = "application/x-www-form-urlencoded";
         if self.media_type() != FORM {
@@ -81,11 +82,9 @@ impl Request {
         }
         let body = self.decoded_bytes()?;
         refuse_utf16("form", body)?;
-        let mut body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        while let [rest @ .., b'\r' | b'\n'] = body {
-            body = rest;
-        }
-        Ok(body)
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let (trimmed, end) = body.split_at(body.trim_ascii_end().len());
+        Ok(if end.contains(&b'\n') || end.contains(&b'\r') { trimmed } else { body })
     }
 
     /// The whole body as text. With the feature `web`, a gzipped body is decoded under the body

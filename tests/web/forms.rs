@@ -97,8 +97,13 @@ fn a_query_and_both_kinds_of_form_fill_a_struct_alike() {
 #[test]
 fn a_form_that_windows_saved_is_read_like_any_other() {
     let client = client();
-    let reply = send(&client, "POST /", &[FORM], "\u{feff}name=Ada&age=36\r\n");
-    assert_eq!(text(&reply), "Ada Some(36) [] false");
+    for end in ["\r\n", " \r\n", "\n  \n "] {
+        let reply = send(&client, "POST /", &[FORM], format!("\u{feff}name=Ada&age=36{end}"));
+        assert_eq!(text(&reply), "Ada Some(36) [] false", "{end:?}");
+    }
+    for typed in ["name=Ada ", "name=Ada+\r\n"] {
+        assert_eq!(text(&send(&client, "POST /one", &[FORM], typed)), "Ada ");
+    }
     let form = multipart(&[(b"name=\"name\"", "\u{feff}Ada".as_bytes())]);
     let reply = send(&client, "POST /", &[MULTIPART], ["\u{feff}".as_bytes(), &form].concat());
     assert_eq!(text(&reply), "Ada None [] false");
