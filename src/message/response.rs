@@ -139,8 +139,8 @@ impl Response {
         Self::of(BINARY, Body::Writer(Writer::new(produce)))
     }
 
-    /// An open file from its current position on, sent like a [`reader`](Self::reader) and with
-    /// its length.
+    /// An open file from its current position on, with its length. A drain waits for its end. On
+    /// Linux, over HTTP/1 without TLS, the kernel copies it to the client (`sendfile`).
     ///
     /// # Errors
     ///
@@ -302,7 +302,7 @@ impl Response {
     /// # Errors
     ///
     /// That of `transform`, for a body in memory. A 500 for an [event stream](Self::events), which
-    /// the server must be able to end between two events.
+    /// the server must be able to end between two events, so skip the type `text/event-stream`.
     pub fn map_body<T>(self, transform: T) -> Result<Self>
     where
         T: FnMut(Option<&[u8]>, &mut Vec<u8>) -> Result<()> + Send + 'static,
