@@ -147,12 +147,14 @@ impl Connection {
     }
 
     /// Decides how long to wait for input, and queues a Ping when one is due. The client has `timeout`
-    /// to answer that, or to go on with a message.
-    pub fn wait(&mut self, timeout: Duration, now: Instant) -> Wait {
+    /// to answer that, or to go on with a message. `on_the_way` is what the transport has and can't
+    /// pass on yet, such as a part of a TLS record.
+    pub fn wait(&mut self, on_the_way: usize, timeout: Duration, now: Instant) -> Wait {
+        let moved = self.received + on_the_way as u64;
         let ping_after = PING_AFTER.min(timeout);
-        self.clock = match (self.clock, self.is_between_messages()) {
+        self.clock = match (self.clock, self.is_between_messages() && on_the_way == 0) {
             (Clock::Receiving(pace), false) => Clock::Receiving(pace),
-            (_, false) => Clock::Receiving(Pace::new(self.received, now)),
+            (_, false) => Clock::Receiving(Pace::new(moved, now)),
             (Clock::Stopped | Clock::Receiving(_), true) => Clock::SilentSince(now),
             (Clock::SilentSince(since), true) if now >= since + ping_after => {
                 self.queue(Frame::ping(Bytes::new()));
@@ -162,7 +164,7 @@ impl Connection {
         };
         match &mut self.clock {
             Clock::Receiving(pace) => {
-                pace.deadline(self.received, timeout, now).map_or(Wait::Stalled, Wait::Until)
+                pace.deadline(moved, timeout, now).map_or(Wait::Stalled, Wait::Until)
             }
             Clock::SilentSince(since) => Wait::Until(*since + ping_after),
             Clock::PingedAt(at) if now < *at + timeout => Wait::Until(*at + timeout),

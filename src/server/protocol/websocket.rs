@@ -17,6 +17,7 @@ use super::closing::{LINGER_AFTER_ANSWER, LINGER_AFTER_REFUSAL};
 use super::output::Output;
 use super::parts::ConnectionParts;
 use super::step::{self, Handover, Step, Stop, Transition};
+use crate::lifecycle::WorkKind;
 use crate::message::websocket::{LOW_BACKLOG, Sender, code};
 use crate::message::{Feed, FeedOutput};
 use crate::proto::Pace;
@@ -196,7 +197,9 @@ impl WebSocket {
     fn read(&mut self, parts: &mut ConnectionParts, context: &mut Context, now: Instant) -> Step {
         let needs_input = self.inbox.decode();
         let has_input_ended = self.inbox.socket.input_end().is_some();
-        if self.phase != Phase::CloseSent && (has_input_ended || self.has_read_enough(context)) {
+        if self.phase != Phase::CloseSent
+            && (has_input_ended || self.has_read_enough(parts, context))
+        {
             self.phase = Phase::Finishing;
         }
         if self.phase == Phase::Finishing {
@@ -231,10 +234,10 @@ impl WebSocket {
     }
 
     /// Whether the last reads are over. They never stop in the middle of a large message.
-    fn has_read_enough(&self, context: &Context) -> bool {
+    fn has_read_enough(&self, parts: &ConnectionParts, context: &Context) -> bool {
         let Phase::LastReads { until, has_caught_up } = self.phase else { return false };
         let socket = &self.inbox.socket;
-        (has_caught_up && socket.is_between_messages())
+        (has_caught_up && socket.is_between_messages() && parts.transport.undecrypted() == 0)
             || (socket.received() >= until && socket.memory() <= context.read_buffer.len())
     }
 
@@ -261,7 +264,8 @@ impl WebSocket {
             return step::wait(None);
         }
         let is_open = self.phase == Phase::Open;
-        match socket.wait(if is_open { stall } else { stall.min(CLOSING_PATIENCE) }, now) {
+        let timeout = if is_open { stall } else { stall.min(CLOSING_PATIENCE) };
+        match socket.wait(parts.transport.undecrypted(), timeout, now) {
             Wait::Until(deadline) => return step::wait(Some(deadline)),
             Wait::Stalled if is_open => socket.end_input(InputEnd::Failed(Failure::STALLED)),
             Wait::Stalled => self.phase = Phase::Finishing,
@@ -350,6 +354,9 @@ impl WebSocket {
         list.push(self.exchange.summary());
         if let Some((kind, since)) = self.inbox.work() {
             list.push(Summary { kind, since, ..self.exchange.summary() });
+        } else if self.inbox.has_notices() {
+            // They wait for the client to take the replies to earlier ones.
+            list.push(Summary { kind: WorkKind::Queued, ..self.exchange.summary() });
         }
     }
 }
