@@ -10,6 +10,8 @@ mod settings;
 mod tape;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "websocket")]
+mod websocket;
 mod wire;
 
 pub use chunked::chunked;
@@ -18,6 +20,8 @@ pub use routing::routing;
 pub use settings::settings;
 #[cfg(feature = "tls")]
 pub use tls::tls;
+#[cfg(feature = "websocket")]
+pub use websocket::websocket;
 
 #[cfg(test)]
 mod tests {
@@ -39,6 +43,12 @@ mod tests {
     #[cfg(feature = "tls")]
     fn tls_carries_each_byte_once_from_the_handshake_to_the_close() {
         holds(super::tls, 300);
+    }
+
+    #[test]
+    #[cfg(feature = "websocket")]
+    fn a_websocket_gets_each_message_that_follows_its_handshake_however_they_are_split() {
+        holds(super::websocket, 3000);
     }
 
     #[test]
