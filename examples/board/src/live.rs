@@ -1,13 +1,15 @@
-//! Live updates, as server-sent events. `static/live.js` is the other end.
+//! Live updates, over a WebSocket. `static/live.js` is the other end.
 //!
-//! An event's id is the version of the change. A browser that reconnects, as it does when this
-//! process is replaced, sends the last id that it saw, and gets all that it has missed.
+//! Each message is one ticket, with the version of its last change. A page that reconnects, as it
+//! does when this process is replaced, names the last version that it saw, and gets all that it has
+//! missed.
 
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc;
 use std::time::Duration;
 use std::{io, thread};
 
-use lameduck::{EventSender, Request, Response, Result};
+use lameduck::websocket::{Sender, Upgrade};
+use lameduck::{Request, Response, Result};
 
 use crate::pages;
 use crate::store::{Store, StoreError};
@@ -16,18 +18,18 @@ use crate::store::{Store, StoreError};
 const POLL: Duration = Duration::from_millis(100);
 
 /// Hands new subscribers to the thread that serves them all.
-pub struct Subscribers(Sender<Subscriber>);
+pub struct Subscribers(mpsc::Sender<Subscriber>);
 
 struct Subscriber {
-    events: EventSender,
+    socket: Sender,
     version: i64,
 }
 
 pub fn subscribe(req: &mut Request) -> Result<Response> {
-    let resumed = req.header("last-event-id").and_then(|id| id.parse().ok());
-    let version = resumed.map_or_else(|| req.query("since"), Ok)?;
-    let (events, response) = Response::events();
-    req.state::<Subscribers>()?.0.send(Subscriber { events, version })?;
+    let version = req.query("since")?;
+    // The page changes tickets with its forms, and sends nothing here.
+    let (socket, response) = Upgrade::new(req).accept(|_, _| Ok(()))?;
+    req.state::<Subscribers>()?.0.send(Subscriber { socket, version })?;
     Ok(response)
 }
 
@@ -49,13 +51,13 @@ impl Subscribers {
 }
 
 fn publish(store: &Store, subscribers: &mut Vec<Subscriber>) -> Result<(), StoreError> {
-    subscribers.retain(|subscriber| subscriber.events.is_open());
+    subscribers.retain(|subscriber| subscriber.socket.is_open());
     let Some(oldest) = subscribers.iter().map(|it| it.version).min() else { return Ok(()) };
     for ticket in store.changed_since(oldest)? {
-        let (id, html) = (ticket.version.to_string(), pages::ticket(&ticket).into_string());
+        let html = pages::ticket(&ticket).into_string();
         for subscriber in subscribers.iter_mut().filter(|it| it.version < ticket.version) {
-            // This fails only if the stream has ended, and the browser then resumes it.
-            let _ = subscriber.events.send_with_id(&id, "ticket", &html);
+            // This fails only if the socket is closing, and the page then reconnects.
+            let _ = subscriber.socket.send(&html);
             subscriber.version = ticket.version;
         }
     }

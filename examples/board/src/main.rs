@@ -37,7 +37,7 @@ fn main() -> Result<Report> {
         .get("/tickets/{id}/attachment", tickets::attachment)
         .get("/tickets.csv", export::csv)
         .with(|route| route.concurrency_limit(4))
-        .get("/events", live::subscribe)
+        .get("/live", live::subscribe)
         .wrap(session::require_user);
     let app = Router::new()
         .get("/sign-in", |_| Ok(Response::html(pages::sign_in(None))))

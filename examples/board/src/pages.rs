@@ -39,7 +39,7 @@ pub fn board(user: &str, listing: &Listing) -> String {
 
 pub fn ticket(ticket: &Ticket) -> Markup {
     html! {
-        li .card .closed[ticket.closed] data-id=(ticket.id) {
+        li .card .closed[ticket.closed] data-id=(ticket.id) data-version=(ticket.version) {
             div {
                 span .title { (ticket.title) }
                 @if ticket.urgent { " " span .urgent { "urgent" } }

@@ -1,4 +1,4 @@
-// Keeps the list of tickets up to date. Each event is one ticket, as HTML that the server escaped.
+// Keeps the list of tickets up to date. Each message is one ticket, as HTML that the server escaped.
 
 const list = document.getElementById("tickets");
 
@@ -10,16 +10,21 @@ function show(event) {
   const next = [...list.children].find((other) => Number(other.dataset.id) <= id);
   list.insertBefore(ticket, next ?? null);
   if (next?.dataset.id === ticket.dataset.id) next.remove();
-  list.dataset.version = event.lastEventId;
+  list.dataset.version = ticket.dataset.version;
 }
 
-function connect() {
-  const events = new EventSource(`/events?since=${list.dataset.version}`);
-  events.addEventListener("ticket", show);
-  // A browser reconnects by itself when the stream ends, but gives up after an error status.
-  events.onerror = () => {
-    if (events.readyState === EventSource.CLOSED) setTimeout(connect, 3000);
+// The server closes the socket when it is replaced. Failures are retried ever more slowly, and the
+// random part keeps all pages from coming back at once.
+function connect(failures) {
+  const url = new URL(`/live?since=${list.dataset.version}`, location);
+  url.protocol = location.protocol === "https:" ? "wss:" : "ws:";
+  const socket = new WebSocket(url);
+  socket.onmessage = show;
+  socket.onopen = () => (failures = 0);
+  socket.onclose = () => {
+    const longest = Math.min(250 * 2 ** failures, 15000);
+    setTimeout(connect, longest * Math.random(), failures + 1);
   };
 }
 
-connect();
+connect(0);

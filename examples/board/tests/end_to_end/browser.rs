@@ -8,6 +8,13 @@ use crate::webdriver::Browser;
 
 const NAME: &str = "<i>Zoë</i> & co";
 const TITLES: &str = "[...document.querySelectorAll('.title')].map((it) => it.textContent)";
+/// Records how each further WebSocket of the page is closed.
+const RECORD_CLOSES: &str = "void (window.closes = [], window.WebSocket = class extends WebSocket {
+    constructor(url) {
+        super(url);
+        this.addEventListener('close', (event) => closes.push([event.code, event.wasClean]));
+    }
+})";
 const TICKETS: usize = 6;
 
 #[test]
@@ -28,6 +35,7 @@ fn no_action_in_a_browser_fails_while_the_server_is_reloaded() {
     assert_eq!(browser.evaluate("document.getElementById('user').textContent"), NAME);
     assert_eq!(browser.evaluate("document.cookie"), "");
     // This window is never loaded again, so it can learn of tickets only through live updates.
+    browser.evaluate(RECORD_CLOSES);
     let watcher = browser.open_window();
     browser.open(&url);
 
@@ -75,11 +83,14 @@ fn no_action_in_a_browser_fails_while_the_server_is_reloaded() {
     assert_eq!(browser.evaluate(TITLES), json!(titles));
     assert_eq!(browser.evaluate("document.querySelectorAll('.urgent').length"), TICKETS / 2);
     assert_eq!(browser.evaluate("document.querySelectorAll('img, i').length"), 0);
+    let closes = browser.evaluate("closes");
+    let closes = closes.as_array().unwrap();
+    assert!(!closes.is_empty() && closes.iter().all(|it| *it == json!([1012, true])), "{closes:?}");
     browser.submit("#sign-out");
     browser.open(&url);
     browser.find("#sign-in");
 
     assert_eq!(browser.errors(), json!([]));
     assert!(!board.first.log().contains("ERROR"));
-    println!("{reloads} reloads");
+    println!("{reloads} reloads, {} reconnections", closes.len());
 }

@@ -1,4 +1,5 @@
 use support::{Client, Reply, get};
+use tungstenite::client::IntoClientRequest;
 
 use crate::board::{Board, PASSWORD};
 
@@ -25,7 +26,7 @@ fn only_a_member_gets_past_the_sign_in_page() {
     assert_eq!((wrong.status, wrong.header("set-cookie")), (403, None));
     let forged = sign_in(&board, "eve").replace("eve\r", "ada\r");
     for line in
-        ["GET /", "POST /tickets", "GET /tickets.csv", "GET /tickets/1/attachment", "GET /events"]
+        ["GET /", "POST /tickets", "GET /tickets.csv", "GET /tickets/1/attachment", "GET /live"]
     {
         assert_eq!(send(&board, line, &forged, "").header("location"), Some("/sign-in"), "{line}");
     }
@@ -63,15 +64,21 @@ fn a_bad_request_gets_its_status_and_leaves_no_file() {
 }
 
 #[test]
-fn live_updates_resume_after_the_last_id() {
+fn live_updates_resume_after_the_last_version_and_only_for_the_boards_own_pages() {
     let board = Board::start();
     let member = sign_in(&board, "ada");
     for title in ["title=seen", "title=missed"] {
         send(&board, "POST /tickets", &member, title);
     }
-    let mut events = Client::connect(board.first.addr);
-    let resume = request("GET /events?since=0", &format!("{member}Last-Event-ID: 1\r\n"), "");
-    events.send(resume).unwrap().head().unwrap();
-    let event = String::from_utf8(events.chunk().unwrap().unwrap()).unwrap();
-    assert!(event.starts_with("id: 2\n") && event.contains(">missed<"), "{event}");
+    let connect = |origin: &str| {
+        let mut request = "ws://board/live?since=1".into_client_request().unwrap();
+        let cookie = member.split_once("Cookie: ").unwrap().1.trim();
+        request.headers_mut().insert("cookie", cookie.parse().unwrap());
+        request.headers_mut().insert("origin", origin.parse().unwrap());
+        let stream = Client::connect(board.first.addr).0.into_inner();
+        tungstenite::client(request, stream).map_err(|error| error.to_string())
+    };
+    let update = connect("http://board").unwrap().0.read().unwrap().to_string();
+    assert!(update.contains(r#"data-version="2""#) && update.contains(">missed<"), "{update}");
+    assert!(connect("http://other").unwrap_err().contains("403"));
 }
