@@ -74,18 +74,30 @@ fn the_readme_program_runs_on_the_package() {
     greets_with("from-package", &format!("lameduck = {{ path = {:?} }}", package(&folder)));
 }
 
-#[test]
-#[ignore = "needs tar, and builds a crate"]
-fn installing_the_package_gives_a_working_drill() {
+/// Installs the drill from the crate at `source`, as the manual says, and runs it.
+fn installs_a_working_drill(source: &Path) {
     let folder = TempDir::new().unwrap();
     let mut cargo = support::cargo();
     cargo.args(["install", "-q", "--debug", "--locked", "--features", "cli"]);
-    cargo.arg("--path").arg(package(&folder)).arg("--root").arg(folder.path());
+    cargo.arg("--path").arg(source).arg("--root").arg(folder.path());
     run(cargo.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).join("consumers")));
 
     let mut drill = Command::new(folder.path().join("bin/lameduck"));
     drill.args(["drill", "--scenario", "scale-down", "--lag", "500ms", "--rate", "50", "--"]);
     run(drill.arg(Testbed::path()).env("LAMEDUCK_DRAIN_MIN", "1s"));
+}
+
+#[test]
+#[ignore = "needs tar, and builds a crate"]
+fn installing_the_package_gives_a_working_drill() {
+    installs_a_working_drill(&package(&TempDir::new().unwrap()));
+}
+
+/// Packaging rewrites the manifest, so either source can fail while the other works.
+#[test]
+#[ignore = "builds a crate"]
+fn installing_from_a_checkout_gives_a_working_drill() {
+    installs_a_working_drill(Path::new(ROOT));
 }
 
 #[test]

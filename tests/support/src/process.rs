@@ -29,7 +29,6 @@ pub fn cargo() -> Command {
 /// Builds one of the crate's examples with the features of this test, and returns its path.
 pub fn example(name: &str) -> PathBuf {
     let features = [
-        ("cli", cfg!(feature = "cli")),
         ("fleet", cfg!(feature = "fleet")),
         ("http2", cfg!(feature = "http2")),
         ("json", cfg!(feature = "json")),
@@ -39,7 +38,10 @@ pub fn example(name: &str) -> PathBuf {
         ("web", cfg!(feature = "web")),
         ("websocket", cfg!(feature = "websocket")),
     ];
-    let features: Vec<_> = features.iter().filter(|(_, on)| *on).map(|(name, _)| *name).collect();
+    // `cli` changes no example, but with it a test of all features shares its build of the library.
+    let cli = ("cli", features.iter().all(|(_, on)| *on));
+    let features: Vec<_> =
+        features.into_iter().chain([cli]).filter(|(_, on)| *on).map(|(name, _)| name).collect();
     let built = cargo()
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
         .args(["build", "--quiet", "--example", name, "--features", &features.join(",")])
