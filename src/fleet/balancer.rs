@@ -62,8 +62,8 @@ impl Balancer {
     ///
     /// # Errors
     ///
-    /// `NotFound` when no provider is listed, `TimedOut` when one takes too long, or whatever
-    /// else broke the last attempt.
+    /// `NotFound` when no provider is listed, `TimedOut` when one takes too long, `InvalidInput`
+    /// when the request's headers misstate its body, or whatever else broke the last attempt.
     pub fn send<B: AsRef<[u8]>>(
         &self,
         request: &http::Request<B>,

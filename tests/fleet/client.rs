@@ -157,6 +157,24 @@ fn a_large_body_arrives_whole_however_the_caller_frames_it() {
 }
 
 #[test]
+fn a_request_whose_headers_misstate_its_body_is_refused_and_not_sent() {
+    let provider = Stub::always(Answer::new(200, ""));
+    let balancer = balancer_of(provider.addr);
+    for (name, value) in [
+        ("content-length", "0"),
+        ("content-length", "2"),
+        ("content-length", "4"),
+        ("content-length", "three"),
+        ("transfer-encoding", "identity"),
+    ] {
+        let request = http::Request::post("/").header(name, value).body("tea").unwrap();
+        let error = balancer.send(&request).map(drop).expect_err(value);
+        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{value}: {error}");
+    }
+    assert!(provider.calls().is_empty(), "{:?}", provider.calls());
+}
+
+#[test]
 #[cfg(feature = "tracing")]
 fn a_call_carries_the_trace_of_the_request_that_makes_it_and_of_no_other() {
     const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";

@@ -138,9 +138,7 @@ fn request_head(
 ) -> io::Result<Request<()>> {
     // The body is in memory and is sent at once.
     headers.remove(EXPECT);
-    if !headers.contains_key(TRANSFER_ENCODING) {
-        headers.entry(CONTENT_LENGTH).or_insert(body_length.into());
-    }
+    frame_body(&mut headers, body_length)?;
     headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(agent::USER_AGENT));
     headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
 
@@ -151,6 +149,24 @@ fn request_head(
     *head.uri_mut() = uri.build().map_err(invalid_request)?;
     *head.headers_mut() = headers;
     Ok(head)
+}
+
+/// Adds `Content-Length`, or checks the caller's own framing. Otherwise a provider could handle the
+/// request without its body.
+fn frame_body(headers: &mut HeaderMap, length: usize) -> io::Result<()> {
+    if let Some(codings) = headers.get_all(TRANSFER_ENCODING).iter().next_back() {
+        return match codings.as_bytes().to_ascii_lowercase().ends_with(b"chunked") {
+            true => Ok(()),
+            false => Err(invalid_request("Transfer-Encoding must end in chunked; leave it out")),
+        };
+    }
+    let declared = headers.entry(CONTENT_LENGTH).or_insert(length.into());
+    match declared.to_str().is_ok_and(|text| text.trim().parse() == Ok(length)) {
+        true => Ok(()),
+        false => Err(invalid_request(format!(
+            "Content-Length is {declared:?}, but the body has {length} bytes; leave it out"
+        ))),
+    }
 }
 
 fn write_request(
@@ -174,9 +190,6 @@ fn write_request(
     while !call.can_proceed() {
         // With nothing left of the body, this writes the last chunk.
         let (used, written) = call.write(body, &mut output).map_err(invalid_request)?;
-        if written == 0 && !call.can_proceed() {
-            return Err(invalid_request("the body is shorter than its Content-Length"));
-        }
         body = &body[used..];
         connection.write_all(&output[..written])?;
     }
