@@ -4,7 +4,8 @@
 It works in a namespace of its own, which it deletes. The load goes to the Service's cluster IP,
 so run it on a node, or wherever else that address is routed. The `local` variants send to a node
 port instead: run those from outside the cluster, because kube-proxy does not apply
-externalTrafficPolicy to traffic from a node or a pod.
+externalTrafficPolicy to traffic from a node or a pod. They send 100 requests a second, and the
+`sparse` variants send one, whatever --rate says.
 
 The exit status is 1 if a variant that must lose nothing lost a request to anything but a forced
 delete, and 2 if the drill could not run.
@@ -54,15 +55,18 @@ class Variant:
     replicas: int = 3
     # Whether the Service has externalTrafficPolicy: Local.
     local_policy: bool = False
-    # One request a second, through a route that drops a pod LAG_SECONDS late.
+    # Requests a second, in place of --rate.
+    rate: int | None = None
+    # Whether the load has a warm-up, and a route that drops a pod LAG_SECONDS late.
     sparse: bool = False
     # A control is expected to lose requests, and shows that the drill can see it.
     is_control: bool = False
 
 
 SHORT_WAIT = {"LAMEDUCK_DRAIN_MIN": "1s"}
-LOCAL = Variant(changes=(LAST_POD,), replicas=1, local_policy=True)
-SPARSE = Variant(changes=(RESTART,), sparse=True)
+# A request that kube-proxy drops holds a thread until it times out, so this rate is low.
+LOCAL = Variant(changes=(LAST_POD,), replicas=1, local_policy=True, rate=100)
+SPARSE = Variant(changes=(RESTART,), rate=1, sparse=True)
 AXUM = Variant(cause=None, is_control=True)
 VARIANTS = {
     "lameduck": Variant(SHORT_WAIT),
@@ -305,9 +309,9 @@ def measure(
     kubectl("rollout", "status", "deployment/web", TIMEOUT)
     address = routed_address(kubectl, variant)
     pods = kubectl.pods()
-    during, rate = commands(change, kubectl, pods, out), options.rate
+    during, rate = commands(change, kubectl, pods, out), variant.rate or options.rate
     if variant.sparse:
-        during, rate = f"sleep {SPARSE_WARM_UP_SECONDS} && {during} && sleep {LAG_SECONDS}", 1
+        during = f"sleep {SPARSE_WARM_UP_SECONDS} && {during} && sleep {LAG_SECONDS}"
     with ExitStack() as stack:
         for pod in pods:
             log = stack.enter_context((out / f"{pod}.log").open("w"))
