@@ -19,7 +19,7 @@ use support::{Client, Process, Signal, Testbed, eventually, ms};
 const ENDPOINT: &str = "OTEL_EXPORTER_ZIPKIN_ENDPOINT";
 
 static EXAMPLE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let built = Command::new(env!("CARGO"))
+    let built = support::cargo()
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .args(["build", "--quiet", "--package", "jaeger"])
         .args(if cfg!(debug_assertions) { None } else { Some("--release") })
@@ -254,7 +254,9 @@ fn manual_every_notice_of_108_providers_is_in_jaeger() {
 fn scale_in(providers: usize, leaving: usize) {
     recorder::install();
     let jaeger = Jaeger::start();
-    let env = [(ENDPOINT, &*jaeger.endpoint()), ("OTEL_SERVICE_NAME", "orders")];
+    // A provider that gives up on its spans says so only in a warning.
+    let log = ("RUST_LOG", "error,jaeger=warn");
+    let env = [(ENDPOINT, &*jaeger.endpoint()), ("OTEL_SERVICE_NAME", "orders"), log];
     let scenario = Scenario {
         program: EXAMPLE.clone(),
         env: env.map(|(name, value)| (name.into(), value.into())).into(),
