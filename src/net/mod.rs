@@ -13,4 +13,4 @@ mod transport;
 pub(crate) use listener::{Listener, ListenerHandle, ListenerRole};
 pub(crate) use notify::NotifySocket;
 pub(crate) use process::{ThreadId, check_address_space_for_thread};
-pub(crate) use transport::{Readiness, Transport};
+pub(crate) use transport::{DeliveryCheck, Readiness, Transport};

@@ -39,6 +39,21 @@ pub(crate) struct Transport {
     tls: Option<Box<Session>>,
 }
 
+/// Lets another thread ask whether a transport has bytes that its client has not received.
+pub(crate) struct DeliveryCheck {
+    /// Only TCP keeps bytes that are undelivered.
+    tcp_socket: Option<Weak<Socket>>,
+    unsent_records: u64,
+}
+
+impl DeliveryCheck {
+    /// This makes a system call. A FIN alone does not count, since its loss loses no data.
+    pub fn has_undelivered_data(&self) -> bool {
+        let socket = self.tcp_socket.as_ref().and_then(Weak::upgrade);
+        self.unsent_records + socket.map_or(0, |socket| sys::unacknowledged(&*socket)) > 1
+    }
+}
+
 impl Transport {
     pub fn new(socket: Socket, is_tcp: bool) -> Self {
         Self {
@@ -174,6 +189,11 @@ impl Transport {
     /// written to a Unix socket is with its reader at once.
     pub fn undelivered(&self) -> u64 {
         self.unacknowledged() + self.unsent_records()
+    }
+
+    pub fn delivery_check(&self) -> DeliveryCheck {
+        let tcp_socket = self.is_tcp.then(|| self.socket_handle());
+        DeliveryCheck { tcp_socket, unsent_records: self.unsent_records() }
     }
 
     fn unacknowledged(&self) -> u64 {

@@ -23,7 +23,7 @@ use crate::config::{Config, Limits};
 use crate::lifecycle::{Lifecycle, ShutdownView, WorkKind};
 #[cfg(feature = "tls")]
 use crate::net::tls::TlsService;
-use crate::net::{Listener, ListenerRole};
+use crate::net::{DeliveryCheck, Listener, ListenerRole};
 use crate::runtime::{self, Polls, Runtime, RuntimeSetup, Scheduler};
 
 pub(super) struct Frontend {
@@ -105,15 +105,26 @@ impl Frontend {
         Ok(Self { app, admission, runtime })
     }
 
-    /// Lists what is open on every connection. Each loop stands still while its own are listed.
-    pub fn summaries(&self) -> Vec<Summary> {
+    /// Lists what is open on every connection, as far as the event loops know. A queued request counts
+    /// as running here, and a connection whose last response is still in the kernel as idle. Each loop
+    /// stands still while its own connections are listed.
+    pub fn rough_summaries(&self) -> Vec<Summary> {
         let mut list = Vec::new();
         for event_loop in self.runtime.loops() {
             event_loop.for_each_connection(|_, connection| connection.summarize(&mut list));
         }
+        list
+    }
+
+    /// Like [`Self::rough_summaries`], and asks the pool and the kernel too. That takes a system call
+    /// for each idle connection, during which no loop stands still.
+    pub fn summaries(&self) -> Vec<Summary> {
+        let mut list = self.rough_summaries();
         for summary in &mut list {
             if summary.ticket.is_some_and(|ticket| self.runtime.scheduler().is_waiting(ticket)) {
                 summary.kind = WorkKind::Queued;
+            } else if summary.delivery.as_ref().is_some_and(DeliveryCheck::has_undelivered_data) {
+                summary.kind = WorkKind::Sending;
             }
         }
         list

@@ -54,7 +54,7 @@ fn show_certificate(app: &Frontend, page: &mut Page) {
 
 /// These are counted at each scrape, so that a request pays nothing for them.
 fn show_requests_in_flight(app: &Frontend, page: &mut Page) {
-    let mut requests = app.summaries();
+    let mut requests = app.rough_summaries();
     requests.retain(|summary| summary.kind.is_request() && summary.method.is_some());
 
     let patterns = app.app.routes.get().into_iter().flat_map(|routes| routes.patterns().flatten());

@@ -8,6 +8,7 @@ use http::Method;
 use super::state::{Exchange, Stage};
 use crate::lifecycle::WorkKind;
 use crate::message::Peer;
+use crate::net::DeliveryCheck;
 use crate::router::EndpointId;
 use crate::runtime::Ticket;
 
@@ -20,12 +21,14 @@ pub(in crate::server) struct Summary {
     pub peer: Option<SocketAddr>,
     /// If this is set, a request that counts as running may in fact still be in the queue.
     pub ticket: Option<Ticket>,
+    /// If this is set, a connection that counts as idle may in fact have a response in the kernel.
+    pub delivery: Option<DeliveryCheck>,
 }
 
 impl Summary {
     /// For a connection that has no exchange.
     pub fn without_request(kind: WorkKind, since: Instant, peer: Option<SocketAddr>) -> Self {
-        Self { kind, method: None, endpoint: None, since, peer, ticket: None }
+        Self { kind, method: None, endpoint: None, since, peer, ticket: None, delivery: None }
     }
 }
 
@@ -47,6 +50,7 @@ impl Exchange {
             since: self.arrived,
             peer: self.client.addr(),
             ticket: self.ticket,
+            delivery: None,
         }
     }
 }

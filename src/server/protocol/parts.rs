@@ -173,13 +173,15 @@ impl ConnectionParts {
     }
 
     /// Describes a connection that has no exchange. A small response ends its exchange as soon as it is
-    /// buffered, and may then stay in the buffer or in the kernel. A FIN alone is no loss.
+    /// buffered, and may then stay in the buffer or in the kernel.
     pub(super) fn summary_between_requests(&self, has_output: bool, since: Instant) -> Summary {
         let kind = match &self.endless {
             Some(stream) if !stream.schedule.is_readiness_watch() => WorkKind::EndlessStream,
-            None if has_output || self.transport.undelivered() > 1 => WorkKind::Sending,
+            None if has_output => WorkKind::Sending,
             _ => WorkKind::Idle,
         };
-        Summary::without_request(kind, since, self.client.addr())
+        let may_be_sending = kind == WorkKind::Idle && self.endless.is_none();
+        let delivery = may_be_sending.then(|| self.transport.delivery_check());
+        Summary { delivery, ..Summary::without_request(kind, since, self.client.addr()) }
     }
 }
