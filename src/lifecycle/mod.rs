@@ -1,8 +1,9 @@
 //! Starting, Ready, Draining, Stopped. Nothing here knows HTTP.
 //!
 //! - **Decisions**, with no I/O and no clock: `sequence` has the steps of a drain, and `rule` says
-//!   how long to keep serving, from what `traffic` remembers. `retirement` times the end of idle
-//!   connections and endless streams, and `pollers` finds health checks that are too slow.
+//!   how long to keep serving, from what `traffic` and `slow_requests` remember. `retirement` times
+//!   the end of idle connections and endless streams, and `pollers` finds health checks that are too
+//!   slow.
 //! - **Actions:** `driver` gathers the facts, asks the sequence, and does what it says.
 //! - **Servers** implement [`Service`], and ask their [`ShutdownView`] what they may do.
 //! - **The app** holds a [`Lifecycle`], which is a handle to the `parts`.
@@ -29,6 +30,7 @@ mod service;
 mod signals;
 #[cfg(test)]
 mod simulation;
+mod slow_requests;
 mod state;
 mod status;
 #[cfg(test)]

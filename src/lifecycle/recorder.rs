@@ -7,13 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::messages;
 use super::pollers::Pollers;
+use super::slow_requests::SLOW;
 use super::traffic::{History, RESOLUTION, Traffic};
 use crate::config::Timing;
 use crate::logging::warn;
 use crate::sync::lock;
-
-/// Before a drain, a quicker request is not recorded. A drain always leaves about this much time.
-const SLOW_REQUEST: Duration = Duration::from_millis(200);
 
 pub(super) struct Recorder {
     timing: Timing,
@@ -52,7 +50,7 @@ impl Recorder {
     pub fn request_ended(&self, now: Instant, took: Duration, in_drain: bool) {
         if in_drain {
             lock(&self.history).ended_in_drain(now, took);
-        } else if took >= SLOW_REQUEST {
+        } else if took >= SLOW {
             lock(&self.history).ended_before_drain(now, took);
         }
     }
@@ -66,6 +64,6 @@ impl Recorder {
 
     /// Call this only once a drain has begun.
     pub fn traffic(&self, now: Instant) -> Traffic {
-        *lock(&self.history).drain(now)
+        lock(&self.history).traffic(now)
     }
 }

@@ -54,10 +54,10 @@ impl Rule {
         self.caught_up_at().min(self.guess_limit(last_arrival).max(self.floor))
     }
 
-    /// When the listeners close whatever the traffic: only the time that recent requests have
-    /// needed is left, with a quarter to spare.
+    /// When the listeners close whatever the traffic: only the time that nearly all recent requests
+    /// have needed is left, with a quarter to spare.
     pub fn accept_limit(&self) -> Instant {
-        self.start + self.timing.accept_limit(self.traffic.longest_request * 5 / 4)
+        self.start + self.timing.accept_limit(self.traffic.time_needed * 5 / 4)
     }
 
     /// Whether requests have probably not stopped: the silence until `now` is like the gaps between

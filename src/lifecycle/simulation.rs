@@ -277,6 +277,14 @@ mod uneven_traffic {
     }
 
     #[test]
+    fn one_slow_download_does_not_make_a_lag_of_20_s_lose_the_quick_requests() {
+        assert_nothing_is_lost_or_warned_of(100, |phase| World {
+            requests: [vec![(-60_000, 40_000)], every(100, phase - 60_000..20_000)].concat(),
+            ..World::default()
+        });
+    }
+
+    #[test]
     fn a_pause_of_the_process_is_not_mistaken_for_silence() {
         for length in [1500, 6000] {
             assert_nothing_is_lost_or_warned_of(9000, |from| World {
@@ -368,7 +376,8 @@ mod how_long_it_serves {
     #[test]
     fn endless_traffic_is_served_until_only_the_time_that_requests_need_is_left() {
         for (takes, expected) in [(1, 22_500), (4000, 19_000), (20_000, 15_000)] {
-            let requests = [vec![(-30_000, takes)], every(50, -30_000..60_000)].concat();
+            let slow = vec![(-30_000, takes); 30];
+            let requests = [slow, every(50, -30_000..60_000)].concat();
             assert_eq!(with_defaults(requests).stopped_accepting_at(), expected);
         }
     }

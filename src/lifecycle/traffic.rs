@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::slow_requests::SlowRequests;
+
 /// Before a drain, requests that come within this time of the last recorded one count as that one.
 pub(super) const RESOLUTION: Duration = Duration::from_millis(10);
 
@@ -22,8 +24,8 @@ pub(super) struct Traffic {
     pub mean_gap_before: Duration,
     /// The longest time between two requests, before or during the drain.
     pub longest_gap: Duration,
-    /// The longest that a request has taken, before or during the drain.
-    pub longest_request: Duration,
+    /// The time that nearly all requests have needed, before or during the drain.
+    pub time_needed: Duration,
 }
 
 impl Traffic {
@@ -41,7 +43,15 @@ pub(super) struct History {
     minutes: [Minute; MINUTES as usize + 1],
     last_arrival: Option<Instant>,
     /// Begun from `minutes` when it is first needed in a drain.
-    drain: Option<Traffic>,
+    drain: Option<Drain>,
+}
+
+#[derive(Debug, Default)]
+struct Drain {
+    traffic: Traffic,
+    /// Those within [`RESOLUTION`] of each other count as one, which can only raise the time needed.
+    requests_before: u32,
+    slow_requests: SlowRequests,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,7 +61,7 @@ struct Minute {
     gaps: u32,
     total_gap: Duration,
     longest_gap: Duration,
-    longest_request: Duration,
+    slow_requests: SlowRequests,
 }
 
 impl History {
@@ -69,13 +79,12 @@ impl History {
     }
 
     pub fn ended_before_drain(&mut self, now: Instant, took: Duration) {
-        let minute = self.minute(now);
-        minute.longest_request = minute.longest_request.max(took);
+        self.minute(now).slow_requests.record(took);
     }
 
     pub fn arrived_in_drain(&mut self, now: Instant) {
         let gap = self.take_gap(now).unwrap_or_default();
-        let traffic = self.drain(now);
+        let traffic = &mut self.drain(now).traffic;
         if traffic.requests > 0 {
             traffic.longest_gap_in_drain = traffic.longest_gap_in_drain.max(gap);
         }
@@ -86,26 +95,33 @@ impl History {
     }
 
     pub fn ended_in_drain(&mut self, now: Instant, took: Duration) {
-        let traffic = self.drain(now);
-        traffic.last_end = traffic.last_end.max(Some(now));
-        traffic.longest_request = traffic.longest_request.max(took);
+        let drain = self.drain(now);
+        drain.traffic.last_end = drain.traffic.last_end.max(Some(now));
+        drain.slow_requests.record(took);
     }
 
     /// The traffic so far. Call this only once a drain has begun.
-    pub fn drain(&mut self, now: Instant) -> &mut Traffic {
+    pub fn traffic(&mut self, now: Instant) -> Traffic {
+        let Drain { traffic, requests_before, slow_requests } = self.drain(now);
+        let requests = requests_before.saturating_add(traffic.requests);
+        Traffic { time_needed: slow_requests.time_needed(requests), ..*traffic }
+    }
+
+    fn drain(&mut self, now: Instant) -> &mut Drain {
         let oldest = self.minute_number(now).saturating_sub(MINUTES);
         let recent = self.minutes.iter().filter(|minute| minute.number >= oldest);
         self.drain.get_or_insert_with(|| {
-            let mut traffic = Traffic::default();
-            let (mut gaps, mut total_gap) = (0, Duration::ZERO);
+            let mut drain = Drain::default();
+            let mut total_gap = Duration::ZERO;
             for minute in recent {
-                gaps += minute.gaps;
                 total_gap += minute.total_gap;
-                traffic.longest_gap = traffic.longest_gap.max(minute.longest_gap);
-                traffic.longest_request = traffic.longest_request.max(minute.longest_request);
+                drain.requests_before += minute.gaps;
+                drain.traffic.longest_gap = drain.traffic.longest_gap.max(minute.longest_gap);
+                drain.slow_requests.add(&minute.slow_requests);
             }
-            traffic.mean_gap_before = total_gap.checked_div(gaps).unwrap_or_default();
-            traffic
+            drain.traffic.mean_gap_before =
+                total_gap.checked_div(drain.requests_before).unwrap_or_default();
+            drain
         })
     }
 
@@ -136,18 +152,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_gap_and_a_slow_request_are_remembered_for_ten_minutes() {
-        for (until, longest_gap, longest_request) in [(600, 30, 7), (700, 1, 0)] {
+    fn a_long_gap_and_slow_requests_are_remembered_for_ten_minutes() {
+        for (until, longest_gap, time_needed) in [(600, 30, 7), (700, 1, 0)] {
             let origin = Instant::now();
             let at = |seconds| origin + Duration::from_secs(seconds);
             let mut history = History::new(origin);
             history.arrived_before_drain(at(0));
-            history.ended_before_drain(at(7), Duration::from_secs(7));
+            (0..10).for_each(|_| history.ended_before_drain(at(7), Duration::from_secs(7)));
             (30..until).for_each(|second| history.arrived_before_drain(at(second)));
 
-            let traffic = history.drain(at(until));
+            let traffic = history.traffic(at(until));
             assert_eq!(traffic.longest_gap.as_secs(), longest_gap);
-            assert_eq!(traffic.longest_request.as_secs(), longest_request);
+            assert_eq!(traffic.time_needed.as_secs(), time_needed);
             assert_eq!(traffic.mean_gap_before.as_secs(), 1);
         }
     }
