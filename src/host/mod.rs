@@ -7,7 +7,9 @@
 //! - `listeners` decides where each listener comes from, and remembers it for a reload.
 //! - `predecessor` is the new process's side of a reload, and `handover` what the two exchange.
 //! - `program` says how to start this program again, and `systemd` sends the notifications.
+//! - `background` runs the threads of `process`.
 
+mod background;
 mod handover;
 mod listeners;
 mod predecessor;

@@ -2,12 +2,12 @@
 
 use std::io;
 use std::sync::{Arc, Mutex, Once, Weak};
-use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, never, select_biased, tick, unbounded};
 use signal_hook::iterator::Signals;
 
+use super::background::Background;
 use super::listeners::AppSocket;
 use super::reload::Reloader;
 use crate::config::{Config, Platform, ReloadSignal};
@@ -153,32 +153,6 @@ fn report(reloader: &Reloader, transitions: &Receiver<Transition>, stopped: &Rec
                     reloader.systemd.alive();
                 }
             }
-        }
-    }
-}
-
-/// A thread that is told to stop, and is joined, when this is dropped.
-struct Background {
-    stop: Option<Box<dyn FnOnce() + Send + Sync>>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Background {
-    fn start(
-        name: &str,
-        run: impl FnOnce() + Send + 'static,
-        stop: impl FnOnce() + Send + Sync + 'static,
-    ) -> io::Result<Self> {
-        let thread = thread::Builder::new().name(name.into()).spawn(run)?;
-        Ok(Self { stop: Some(Box::new(stop)), thread: Some(thread) })
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.stop.take().zip(self.thread.take()) {
-            stop();
-            let _ = thread.join();
         }
     }
 }

@@ -6,13 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::messages;
 use super::parts::Parts;
-use super::retirement::{IdleWindow, StreamWindow};
+use super::retirement::StreamWindow;
 use super::sequence::{Decision, Facts, Sequence, Situation};
-use super::servers;
-use super::service::{Service, WorkItem, WorkKind};
+use super::service::WorkKind;
 use super::state::{Cause, Step, Urgency};
-use super::status::Status;
-use super::view::{ShutdownView, flag};
+use super::teardown::{self, note_routes, report_abandoned};
 use crate::logging::{self, error, info, warn};
 use crate::sync::contain;
 
@@ -67,7 +65,7 @@ impl Driver {
         while self.sequence.step() < step {
             let current = self.sequence.step();
             if let Err(panic) = contain(|| self.act()) {
-                abandon_as(&self.parts.status, format!("a step of the drain, which {panic}"));
+                report_abandoned(&self.parts.status, format!("a step of the drain, which {panic}"));
                 if self.sequence.step() == current {
                     self.sequence.advance(Instant::now());
                     let _ = contain(|| self.enter_step(Urgency::AbandonWork));
@@ -233,7 +231,7 @@ impl Driver {
         let deadline = now + status.timing.grace / 20;
         let (mut lost, mut requests) = (Vec::new(), Vec::new());
         for server in self.parts.servers.list() {
-            let unfinished = servers::abandon(&server.view, &*server.service, deadline);
+            let unfinished = teardown::abandon(&server.view, &*server.service, deadline);
             if !unfinished.is_empty() {
                 lost.push(messages::count(unfinished.len(), "request"));
             }
@@ -298,9 +296,10 @@ impl Driver {
     fn stop(&self) {
         let Parts { status, servers, signals, trace, .. } = &*self.parts;
         for server in servers.list() {
-            let close = || servers::close(&server.view, &*server.service, self.sequence.deadline());
+            let close =
+                || teardown::close(&server.view, &*server.service, self.sequence.deadline());
             if let Err(panic) = contain(close) {
-                abandon_as(status, format!("a server, which {panic}"));
+                report_abandoned(status, format!("a server, which {panic}"));
             }
         }
         // A thread that is dropping one of the servers waits for the same things as the driver.
@@ -336,47 +335,5 @@ fn situation(parts: &Parts, cause: Cause) -> Situation {
         Cause::Offline => Situation::Balanced,
         _ if shares_listeners => Situation::Restart,
         _ => Situation::Balanced,
-    }
-}
-
-/// Takes one server through the steps of a drain that concern it, with no waits for load balancers,
-/// idle connections or streams. The lifecycle goes on.
-pub(super) fn stop_one_server(status: &Status, view: &ShutdownView, service: &dyn Service) {
-    let now = Instant::now();
-    let leaving = if status.is_handing_over() { 0 } else { flag::LEAVING };
-    view.set(leaving | flag::CLOSE_AFTER_RESPONSE | flag::STOP_ACCEPTING);
-    view.retire(Some(IdleWindow::immediate(now)), Some(StreamWindow::immediate(now)));
-    service.refresh();
-
-    let deadline = status.deadline_from(now);
-    loop {
-        let version = status.version();
-        if !(service.is_accepting() || service.has_connections()) || Instant::now() >= deadline {
-            break;
-        }
-        status.wait_for_change(version, deadline);
-    }
-    let end = Instant::now() + status.timing.grace / 10;
-    let unfinished = servers::abandon(view, service, end);
-    if !unfinished.is_empty() {
-        abandon_as(status, messages::count(unfinished.len(), "request"));
-        note_routes(status, &unfinished, Instant::now());
-    }
-    servers::close(view, service, end);
-    status.notify_driver();
-    logging::flush(status.flush_deadline());
-}
-
-/// Makes the report unclean.
-pub(super) fn abandon_as(status: &Status, what: String) {
-    error!("abandoning {}", what.escape_debug());
-    status.update_report(|report| report.abandoned.push(what));
-}
-
-fn note_routes(status: &Status, abandoned: &[WorkItem], now: Instant) {
-    if !abandoned.is_empty() {
-        let note = format!("abandoned were {}", messages::list(&messages::work(abandoned, now)));
-        error!("{}", note.escape_debug());
-        status.update_report(|report| report.notes.push(note));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
-use super::driver::{self, Driver};
+use super::driver::Driver;
 use super::health::{Check, Gate, Watchdog};
 use super::holds::Hold;
 use super::hooks::Hook;
@@ -13,6 +13,7 @@ use super::parts::Parts;
 use super::report::Report;
 use super::service::Service;
 use super::state::{Cause, State, Step, Transition};
+use super::teardown;
 use super::view::{ShutdownView, flag};
 use crate::config::{Config, Probe};
 use crate::logging::{info, warn};
@@ -222,13 +223,13 @@ impl Lifecycle {
     /// get as long as in a drain. It does nothing to a server that is closed already.
     pub(crate) fn stop_service(&self, view: &ShutdownView, service: &dyn Service) {
         if !view.must_close_admin() {
-            driver::stop_one_server(&self.0.status, view, service);
+            teardown::stop_one_server(&self.0.status, view, service);
         }
     }
 
     /// A server can't go on. The drain announces, skips to the clean-up, and reports `what`.
     pub(crate) fn fail(&self, what: String) {
-        driver::abandon_as(&self.0.status, what);
+        teardown::report_abandoned(&self.0.status, what);
         self.drain_because(Cause::Failure);
     }
 

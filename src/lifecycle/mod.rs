@@ -4,7 +4,8 @@
 //!   how long to keep serving, from what `traffic` and `slow_requests` remember. `retirement` times
 //!   the end of idle connections and endless streams, and `pollers` finds health checks that are too
 //!   slow.
-//! - **Actions:** `driver` gathers the facts, asks the sequence, and does what it says.
+//! - **Actions:** `driver` gathers the facts, asks the sequence, and does what it says. `teardown`
+//!   ends one server, for the driver or when the server is dropped.
 //! - **Servers** implement [`Service`], and ask their [`ShutdownView`] what they may do.
 //! - **The app** holds a [`Lifecycle`], which is a handle to the `parts`.
 //!
@@ -33,6 +34,7 @@ mod simulation;
 mod slow_requests;
 mod state;
 mod status;
+mod teardown;
 #[cfg(test)]
 mod tests;
 mod trace;

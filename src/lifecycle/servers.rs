@@ -1,7 +1,6 @@
 //! The servers of a lifecycle, and the changes of state that they must all see at once.
 
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
 
 use super::retirement::{IdleWindow, StreamWindow};
 use super::service::{Service, WorkItem};
@@ -9,9 +8,6 @@ use super::state::{Cause, State, Transition};
 use super::status::Status;
 use super::view::{ShutdownView, flag};
 use crate::sync::lock;
-
-/// The longest that a server may take to refuse the waiting requests, or to give its last answers.
-const LAST_ANSWERS: Duration = Duration::from_secs(1);
 
 pub(super) struct Servers {
     status: Arc<Status>,
@@ -150,30 +146,4 @@ impl Inner {
         self.flags |= flags;
         self.attached.iter().for_each(|(view, _)| view.set(flags));
     }
-}
-
-/// Lets no more handlers start on a server, and returns the requests that it has not finished.
-/// Those that never began are refused, by `deadline` at the latest.
-pub(super) fn abandon(
-    view: &ShutdownView,
-    service: &dyn Service,
-    deadline: Instant,
-) -> Vec<WorkItem> {
-    // A waiting request may get its 503 as soon as the flag is set, and must be counted before that.
-    let mut unfinished = service.work();
-    view.set(flag::NO_HANDLERS);
-    unfinished.retain(|item| item.kind.is_request());
-    if service.has_connections() {
-        service.refuse_waiting(deadline.min(Instant::now() + LAST_ANSWERS));
-    }
-    unfinished
-}
-
-/// Closes what is left of a server, by `deadline` at the latest.
-pub(super) fn close(view: &ShutdownView, service: &dyn Service, deadline: Instant) {
-    let now = Instant::now();
-    view.retire(Some(IdleWindow::immediate(now)), Some(StreamWindow::immediate(now)));
-    view.set(flag::CLOSED);
-    service.refresh();
-    service.close(deadline.min(now + LAST_ANSWERS));
 }

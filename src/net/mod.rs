@@ -3,7 +3,7 @@
 pub(crate) mod inherited;
 mod listener;
 mod notify;
-mod process;
+mod procfs;
 mod socket_file;
 pub(crate) mod sys;
 #[cfg(feature = "tls")]
@@ -12,5 +12,5 @@ mod transport;
 
 pub(crate) use listener::{Listener, ListenerHandle, ListenerRole};
 pub(crate) use notify::NotifySocket;
-pub(crate) use process::{ThreadId, check_address_space_for_thread};
+pub(crate) use procfs::{ThreadId, check_address_space_for_thread};
 pub(crate) use transport::{DeliveryCheck, Readiness, Transport};

@@ -1,0 +1,94 @@
+//! When the listeners close, for each setting and situation.
+
+use super::world::{World, every, ms, run, with_defaults};
+use crate::config::{Config, Platform};
+use crate::lifecycle::sequence::Situation;
+use crate::lifecycle::state::Step;
+
+#[test]
+fn no_traffic_and_dense_traffic_leave_at_the_minimum() {
+    for requests in [Vec::new(), every(10, -60_000..3000)] {
+        assert_eq!(with_defaults(requests).stopped_accepting_at(), 5000);
+    }
+}
+
+#[test]
+fn the_minimum_counts_from_the_announcements_and_those_take_3_s_at_most() {
+    for (announcing, expected) in [(400, 5400), (99_000, 8000)] {
+        let outcome = run(&Config::default(), &World { announcing, ..World::default() });
+        assert_eq!(outcome.stopped_accepting_at(), expected);
+    }
+}
+
+#[test]
+fn a_late_balancer_is_followed_by_half_of_its_lag() {
+    assert_eq!(with_defaults(every(10, -5000..8001)).stopped_accepting_at(), 12_001);
+}
+
+#[test]
+fn a_guess_lasts_for_half_of_the_grace_and_gets_no_warning() {
+    let outcome = with_defaults(every(5000, -19_000..2000));
+    assert_eq!((outcome.stopped_accepting_at(), outcome.warns_of_late_traffic()), (15_000, false));
+}
+
+#[test]
+fn endless_traffic_is_served_until_only_the_time_that_requests_need_is_left() {
+    for (takes, expected) in [(1, 22_500), (4000, 19_000), (20_000, 15_000)] {
+        let slow = vec![(-30_000, takes); 30];
+        let requests = [slow, every(50, -30_000..60_000)].concat();
+        assert_eq!(with_defaults(requests).stopped_accepting_at(), expected);
+    }
+}
+
+#[test]
+fn it_keeps_accepting_while_a_request_or_a_hold_keeps_it_anyway() {
+    assert_eq!(with_defaults(vec![(-1, 18_001)]).stopped_accepting_at(), 18_000);
+    let outcome = run(&Config::default(), &World { hold_until: 9000, ..World::default() });
+    assert_eq!(outcome.stopped_accepting_at(), 9250);
+}
+
+#[test]
+fn a_quiet_period_that_was_set_counts_only_the_arrivals_of_the_drain() {
+    let config = Config::default().drain_min(ms(1000)).drain_quiet(ms(1000));
+    let before = [vec![(-1, 12_000)], every(9000, -60_000..0)].concat();
+    for (gap, expected) in [(20, 5000), (400, 8000)] {
+        let requests = [before.clone(), every(gap, gap..4001)].concat();
+        let world = World { requests, hold_until: 12_000, ..World::default() };
+        assert_eq!(run(&config, &world).stopped_accepting_at(), expected);
+    }
+}
+
+#[test]
+fn a_maximum_that_was_set_holds_whatever_the_traffic() {
+    let world = World { requests: every(50, -5000..60_000), ..World::default() };
+    let outcome = run(&Config::default().drain_max(ms(8000)), &world);
+    assert_eq!((outcome.stopped_accepting_at(), outcome.warns_of_late_traffic()), (8000, true));
+}
+
+#[test]
+fn a_short_platform_grace_ends_the_wait_in_time_and_cuts_no_work_sooner() {
+    let requests = [vec![(-1, 20_001)], every(50, -5000..60_000)].concat();
+    let world = World { requests, ..World::default() };
+    for (platform, expected) in [(Platform::Docker, 7500), (Platform::Fly, 3750)] {
+        let outcome = run(&Config::default().platform(platform), &world);
+        assert_eq!(outcome.stopped_accepting_at(), expected);
+        let finish = outcome.end_of(Step::Finish);
+        assert_eq!((finish.at, finish.is_cut), (20_000, false));
+    }
+}
+
+#[test]
+fn it_does_not_wait_where_no_load_balancer_has_to_catch_up() {
+    for situation in [Situation::NeverReady, Situation::Restart, Situation::Reload] {
+        let world = World { situation, requests: every(10, -5000..60_000), ..World::default() };
+        let outcome = run(&Config::default(), &world);
+        assert_eq!((outcome.stopped_accepting_at(), outcome.warns_of_late_traffic()), (0, false));
+    }
+}
+
+#[test]
+fn a_restart_keeps_a_minimum_that_was_set() {
+    let requests = every(10, -5000..60_000);
+    let world = World { situation: Situation::Restart, requests, ..World::default() };
+    assert_eq!(run(&Config::default().drain_min(ms(700)), &world).stopped_accepting_at(), 700);
+}

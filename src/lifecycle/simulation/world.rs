@@ -1,0 +1,207 @@
+//! A model of the traffic and the server around a drain, and the loop that plays it.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use crate::config::Config;
+use crate::lifecycle::recorder::Recorder;
+use crate::lifecycle::retirement::{IdleWindow, StreamWindow};
+use crate::lifecycle::sequence::{Decision, Facts, Sequence, Situation};
+use crate::lifecycle::state::{Cause, Step, Urgency};
+
+/// A time in milliseconds from the start of the drain. It is negative before.
+pub(super) type Millis = i64;
+
+/// How long the process has served when the drain begins.
+const UPTIME: Millis = 700_000;
+
+pub(super) fn ms(millis: Millis) -> Duration {
+    Duration::from_millis(millis as u64)
+}
+
+/// What happens around a drain.
+#[derive(Debug, Default)]
+pub(super) struct World {
+    pub situation: Situation,
+    /// When each request comes, and how long it takes.
+    pub requests: Vec<(Millis, Millis)>,
+    pub streams: usize,
+    /// The process does not run in this time, and the driver is the first of its threads to wake.
+    pub pause: Range<Millis>,
+    /// How long these steps take.
+    pub announcing: Millis,
+    pub closing_listener: Millis,
+    pub cleaning: Millis,
+    pub hold_until: Millis,
+    pub signal_after_offline: Millis,
+    pub further_causes: Vec<(Millis, Cause)>,
+}
+
+#[derive(Debug)]
+pub(super) struct EndOfStep {
+    pub step: Step,
+    pub at: Millis,
+    pub is_cut: bool,
+    /// Accepted requests that had not been answered by then.
+    pub unanswered: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Outcome {
+    pub start: Instant,
+    pub steps: Vec<EndOfStep>,
+    /// Requests that came after the listener had closed.
+    pub refused: usize,
+    pub idle: Option<IdleWindow>,
+    pub streams: Option<StreamWindow>,
+}
+
+impl Outcome {
+    pub fn end_of(&self, step: Step) -> &EndOfStep {
+        self.steps.iter().find(|ended| ended.step == step).unwrap()
+    }
+
+    pub fn stopped_accepting_at(&self) -> Millis {
+        self.end_of(Step::KeepServing).at
+    }
+
+    pub fn warns_of_late_traffic(&self) -> bool {
+        self.end_of(Step::KeepServing).is_cut
+    }
+
+    pub fn millis(&self, time: Instant) -> Millis {
+        (time - self.start).as_millis() as Millis
+    }
+
+    pub fn closes_idle_connection_at(&self) -> Millis {
+        self.millis(self.idle.unwrap().deadline(self.start, None))
+    }
+
+    pub fn ends_streams_in(&self) -> Range<Millis> {
+        let [first, last] = [0.0, 1.0].map(|position| self.streams.unwrap().deadline(position));
+        self.millis(first)..self.millis(last)
+    }
+}
+
+/// The event loops of a server, which report to a real recorder.
+struct Loops {
+    origin: Instant,
+    recorder: Recorder,
+    /// The requests that have not been read yet, the next one last.
+    coming: Vec<(Millis, Millis)>,
+    /// When each running request ends, and how long it takes.
+    running: Vec<(Millis, Millis)>,
+    closed_at: Millis,
+}
+
+impl Loops {
+    fn instant(&self, time: Millis) -> Instant {
+        self.origin + ms(UPTIME + time)
+    }
+
+    /// Handles what has happened by `now`. After a pause, everything is seen late.
+    fn run_until(&mut self, now: Millis, pause: &Range<Millis>) {
+        let seen = |at| if pause.contains(&at) { pause.end } else { at };
+        while let Some((at, takes)) = self.coming.pop_if(|(at, _)| *at <= now.min(self.closed_at)) {
+            self.recorder.request_arrived(self.instant(seen(at)), at >= 0);
+            self.running.push((seen(seen(at) + takes), takes));
+        }
+        for (at, took) in Vec::from_iter(self.running.extract_if(.., |(end, _)| *end <= now)) {
+            self.recorder.request_ended(self.instant(at), ms(took), at >= 0);
+        }
+    }
+
+    fn next_event(&self) -> impl Iterator<Item = Millis> {
+        self.coming.last().into_iter().chain(&self.running).map(|(at, _)| *at)
+    }
+}
+
+pub(super) fn run(config: &Config, world: &World) -> Outcome {
+    let (origin, timing) = (Instant::now(), config.timing());
+    let mut coming = world.requests.clone();
+    coming.sort_unstable_by_key(|(at, _)| -at);
+    let recorder = Recorder::new(timing, origin);
+    let mut loops = Loops { origin, recorder, coming, running: Vec::new(), closed_at: Millis::MAX };
+    loops.run_until(-1, &world.pause);
+
+    let start = loops.instant(0);
+    let mut sequence = Sequence::new(timing, world.situation, start);
+    let mut outcome = Outcome { start, steps: Vec::new(), refused: 0, idle: None, streams: None };
+    let (mut now, mut entered, mut has_just_woken) = (0, 0, false);
+    while sequence.step() != Step::Done {
+        if !std::mem::take(&mut has_just_woken) {
+            loops.run_until(now, &world.pause);
+        }
+        let (step, instant) = (sequence.step(), loops.instant(now));
+        let step_over = match step {
+            Step::Announce => entered + world.announcing,
+            Step::StopAccepting => entered + world.closing_listener,
+            Step::CleanUp => entered + world.cleaning,
+            _ => entered,
+        };
+        let causes = world.further_causes.iter().filter(|(at, _)| *at <= now);
+        let urgency = causes.fold(Urgency::Normal, |urgency, (_, cause)| urgency.after(*cause));
+        let streams_end = outcome.streams.map_or(0, |window| outcome.millis(window.end));
+        let facts = Facts {
+            urgency,
+            traffic: loops.recorder.traffic(instant),
+            hooks_running: now < step_over,
+            accepting: now < step_over,
+            has_connections: !loops.running.is_empty() || now < streams_end,
+            has_holds: now < world.hold_until,
+            awaiting_signal: now < world.signal_after_offline,
+        };
+        match sequence.decide(&facts, instant) {
+            Decision::Wait(until) => {
+                assert!(until > instant, "a wait must end in the future: {world:?}");
+                let until = (until - start).as_nanos().div_ceil(1_000_000) as Millis;
+                let events = (loops.next_event())
+                    .chain(world.further_causes.iter().map(|(at, _)| *at))
+                    .chain([step_over, world.signal_after_offline, world.hold_until])
+                    .chain([streams_end, until]);
+                now = events.filter(|at| *at > now).min().unwrap();
+                if world.pause.contains(&now) {
+                    (now, has_just_woken) = (world.pause.end, true);
+                }
+            }
+            Decision::TakeTurn => {
+                loops.run_until(now, &world.pause);
+                sequence.turn_taken(instant, !loops.running.is_empty());
+            }
+            Decision::RetireIdle => outcome.idle = Some(sequence.retire_idle(urgency, instant)),
+            Decision::EndStreams => {
+                outcome.streams = Some(sequence.end_streams(world.streams, urgency, instant));
+            }
+            decision @ (Decision::Complete | Decision::Cut) => {
+                let (is_cut, unanswered) = (decision == Decision::Cut, loops.running.len());
+                outcome.steps.push(EndOfStep { step, at: now, is_cut, unanswered });
+                assert_eq!(sequence.advance(instant), ms(now - entered));
+                entered = now;
+                if step == Step::KeepServing {
+                    outcome.idle.get_or_insert(sequence.retire_idle(urgency, instant));
+                    let streams = sequence.end_streams(world.streams, urgency, instant);
+                    outcome.streams.get_or_insert(streams);
+                } else if step == Step::StopAccepting {
+                    loops.closed_at = now;
+                }
+            }
+        }
+    }
+    outcome.refused = loops.coming.len();
+    outcome
+}
+
+/// Quick requests, `gap` apart.
+pub(super) fn every(gap: Millis, during: Range<Millis>) -> Vec<(Millis, Millis)> {
+    during.step_by(gap as usize).map(|at| (at, 1)).collect()
+}
+
+pub(super) fn with_defaults(requests: Vec<(Millis, Millis)>) -> Outcome {
+    run(&Config::default(), &World { requests, ..World::default() })
+}
+
+#[track_caller]
+pub(super) fn assert_loses_nothing(outcome: &Outcome) {
+    let unanswered = outcome.end_of(Step::Finish).unanswered;
+    assert_eq!((outcome.refused, unanswered), (0, 0), "{outcome:?}");
+}
