@@ -124,6 +124,7 @@ impl Lifecycle {
         let line = line.into();
         info!("{}", line.escape_debug());
         self.0.status.update_report(|report| report.notes.push(line));
+        self.0.status.flush_log_if_stopped();
     }
 
     /// Takes a hold for work that must finish, such as a thread that a handler starts. If the

@@ -6,10 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
-use super::state::State;
 use super::status::Status;
 use super::trace::Trace;
-use crate::logging::{self, warn};
+use crate::logging::warn;
 use crate::message::Result;
 use crate::sync::{contain, lock};
 
@@ -71,10 +70,7 @@ impl Hooks {
         batch.running.push(hook.name.clone());
         drop(batch);
         self.run(hook, deadline);
-        if self.status.state() == State::Stopped {
-            // The drain has already flushed the log, and the process may be about to exit.
-            logging::flush(self.status.flush_deadline());
-        }
+        self.status.flush_log_if_stopped();
     }
 
     pub fn start(self: &Arc<Self>, deadline: Instant) {

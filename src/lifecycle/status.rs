@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::report::Report;
 use super::state::{Cause, State, Step, Urgency};
 use crate::config::Timing;
+use crate::logging;
 use crate::sync::{lock, wait_while};
 
 pub(super) struct Status {
@@ -100,6 +101,14 @@ impl Status {
     pub fn flush_deadline(&self) -> Instant {
         let share = self.timing.expected_grace / 25;
         Instant::now() + share.clamp(Duration::from_millis(250), Duration::from_secs(1))
+    }
+
+    /// Call this after logging for the app. Once the lifecycle has Stopped, the drain has already
+    /// flushed the log, and the process may be about to exit.
+    pub fn flush_log_if_stopped(&self) {
+        if self.state() == State::Stopped {
+            logging::flush(self.flush_deadline());
+        }
     }
 
     /// Records that `cause` asks for a drain. Returns whether it is the first to ask.

@@ -133,6 +133,7 @@ fn a_stop_on_shared_listeners_announces_and_waits_for_no_load_balancer() {
     let hooks = hooks(&life);
     life.drain();
     assert!(server.view.is_leaving() && !life.hand_over());
+    assert!(server.view.has_been_ready(), "a listener that looks only now must still accept");
     assert!(life.wait().is_clean());
     assert_eq!(Vec::from_iter(hooks.try_iter()), ["announce", "clean up"]);
 }

@@ -76,6 +76,11 @@ impl ShutdownView {
         }
     }
 
+    /// Whether the server is Ready or ever was, however briefly.
+    pub fn has_been_ready(&self) -> bool {
+        self.has(flag::SERVING) && self.has(flag::READY)
+    }
+
     /// Whether clients should go elsewhere: responses say `ReadOnly`, and watchers are told. It is
     /// false in a reload, where the address stays alive.
     pub fn is_leaving(&self) -> bool {

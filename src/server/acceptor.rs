@@ -18,7 +18,6 @@ use socket2::Socket;
 use super::admission::{Admission, OpenListener, spread};
 use super::app::App;
 use super::connection::{Connection, NewConnection};
-use crate::lifecycle::State;
 use crate::net::Listener;
 use crate::runtime::{self, AcceptOutcome, EventLoop};
 
@@ -53,7 +52,6 @@ pub(super) struct Acceptor {
     evictable: Vec<Evictable>,
     next_scan: Option<Instant>,
     accepted: u32,
-    has_been_ready: bool,
     /// This comes last, so that the listener is closed before it stops counting.
     _open: OpenListener,
 }
@@ -100,7 +98,7 @@ impl runtime::Acceptor<Connection> for Acceptor {
             self.due = Some(now);
         }
         // The server wakes this loop when the state changes.
-        if self.listener.waits_until_ready() && !self.has_been_ready() {
+        if self.listener.waits_until_ready() && !self.app.shutdown.has_been_ready() {
             return if must_stop { AcceptOutcome::Close } else { AcceptOutcome::Wait(None) };
         }
         if must_stop || self.due.is_some() {
@@ -127,7 +125,6 @@ impl Acceptor {
             evictable: Vec::new(),
             next_scan: None,
             accepted: 0,
-            has_been_ready: false,
             _open: admission.connections.add_listener(),
             admission,
         })
@@ -219,11 +216,6 @@ impl Acceptor {
         }
         self.add_connection(socket, peer, surplus_over, loops, now);
         true
-    }
-
-    fn has_been_ready(&mut self) -> bool {
-        self.has_been_ready |= self.app.shutdown.state() == State::Ready;
-        self.has_been_ready
     }
 
     fn open(&self) -> usize {

@@ -113,6 +113,22 @@ fn lines_that_a_blocked_logger_has_no_room_for_are_counted() {
 }
 
 #[test]
+fn a_note_that_is_made_just_before_the_exit_reaches_a_slow_logger() {
+    let mut process = child::spawn(|| {
+        install(&Logger(|record| {
+            thread::sleep(ms(20));
+            eprintln!("{}", record.args());
+        }));
+        let life = Lifecycle::new(&config());
+        life.drain();
+        life.wait();
+        life.note("the last note");
+    });
+    assert!(process.wait().success());
+    process.await_log("the last note");
+}
+
+#[test]
 #[cfg(feature = "tracing")]
 fn a_tracing_subscriber_that_blocks_stops_neither_the_hooks_nor_the_drain() {
     use tracing::span::{Attributes, Id};
