@@ -171,6 +171,17 @@ mod tests {
     }
 
     #[test]
+    fn the_settings_for_one_host_are_the_same_from_code_as_from_the_environment() {
+        let read = config(&[("LAMEDUCK_PLATFORM", "systemd"), ("LAMEDUCK_RELOAD_SIGNAL", "USR2")]);
+        let coded =
+            Config::default().platform(Platform::Systemd).reload_signal(ReloadSignal::Sigusr2);
+        for config in [read.unwrap(), coded] {
+            assert_eq!((config.platform, config.platform_is_detected), (Platform::Systemd, false));
+            assert_eq!(config.reload_signal, Some(ReloadSignal::Sigusr2));
+        }
+    }
+
+    #[test]
     fn a_platform_that_is_set_overrules_the_one_detected() {
         let fly = ("FLY_APP_NAME", "shop");
         assert_eq!(config(&[fly]).unwrap().platform, Platform::Fly);

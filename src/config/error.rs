@@ -2,14 +2,14 @@
 
 use std::{error, fmt, io};
 
-/// An error that stops start-up. `sentence` says what happened and what to do.
-pub(crate) fn refusal(kind: io::ErrorKind, sentence: String) -> io::Error {
+/// An error that stops start-up or a reload. `sentence` says what happened and what to do.
+pub(crate) fn readable_error(kind: io::ErrorKind, sentence: String) -> io::Error {
     io::Error::new(kind, Sentence(sentence))
 }
 
-/// A [`refusal`] of something that the user wrote.
+/// A [`readable_error`] of something that the user wrote.
 pub(crate) fn invalid(sentence: String) -> io::Error {
-    refusal(io::ErrorKind::InvalidInput, sentence)
+    readable_error(io::ErrorKind::InvalidInput, sentence)
 }
 
 /// An error that `main` returns is printed with `Debug`, which would quote and escape a `String`.

@@ -19,7 +19,7 @@ pub(crate) use address::Address;
 pub(crate) use env::HANDOVER_VARIABLE;
 #[cfg(any(test, fuzzing))]
 pub(crate) use env::read as read_variables;
-pub(crate) use error::{invalid, refusal};
+pub(crate) use error::{invalid, readable_error};
 pub(crate) use limits::Limits;
 #[cfg(feature = "fleet")]
 pub(crate) use parse::duration as parse_duration;

@@ -158,8 +158,8 @@ impl Config {
         self
     }
 
-    /// `LAMEDUCK_ADMIN_ADDR`: a second listener for probes, `/offline` and `/metrics`, which stays
-    /// open until the end. Off by default.
+    /// `LAMEDUCK_ADMIN_ADDR`: a second listener for probes, `/offline`, `/requests` and `/metrics`,
+    /// which stays open until the end. Off by default.
     pub fn admin_addr(mut self, addr: impl Into<SocketAddr>) -> Self {
         self.admin_addr = Some(Address::Tcp(addr.into()));
         self
@@ -201,6 +201,7 @@ impl Config {
     }
 
     /// `LAMEDUCK_GRACE`: the platform's time between SIGTERM and SIGKILL. The default is 30 s.
+    /// While it is unset, a drain also fits its waits into the default of the [`Platform`].
     pub fn grace(mut self, grace: Duration) -> Self {
         self.grace = Some(grace);
         self
@@ -260,7 +261,7 @@ impl Config {
     }
 
     /// `LAMEDUCK_MAX_CONNECTIONS`: the most open connections. The default is three quarters of the
-    /// descriptor limit.
+    /// descriptor limit, which the servers of one process share equally.
     pub fn max_connections(mut self, connections: usize) -> Self {
         self.max_connections = Some(connections);
         self
@@ -325,26 +326,6 @@ impl Config {
         self
     }
 
-    /// `LAMEDUCK_TLS_CERT`: the PEM file with the certificate chain for the app's listener. It needs
-    /// the feature `tls`.
-    pub fn tls_cert(mut self, path: impl Into<PathBuf>) -> Self {
-        self.tls.cert = Some(path.into());
-        self
-    }
-
-    /// `LAMEDUCK_TLS_KEY`: the PEM file with the certificate's private key.
-    pub fn tls_key(mut self, path: impl Into<PathBuf>) -> Self {
-        self.tls.key = Some(path.into());
-        self
-    }
-
-    /// `LAMEDUCK_TLS_CLIENT_CA`: a PEM file of authorities. If it is set, each client must show a
-    /// certificate that one of them signed.
-    pub fn tls_client_ca(mut self, path: impl Into<PathBuf>) -> Self {
-        self.tls.client_ca = Some(path.into());
-        self
-    }
-
     /// Sets the paths at which `probe` is answered. Name its default path too in order to keep it.
     ///
     /// ```
@@ -365,6 +346,29 @@ impl Config {
     /// default, because handlers that all wait on a dead database look the same as a deadlock.
     pub fn pool_watchdog(mut self, timeout: Duration) -> Self {
         self.pool_watchdog = Some(timeout);
+        self
+    }
+}
+
+/// These need the feature `tls`.
+#[cfg(feature = "tls")]
+impl Config {
+    /// `LAMEDUCK_TLS_CERT`: the PEM file with the certificate chain for the app's listener.
+    pub fn tls_cert(mut self, path: impl Into<PathBuf>) -> Self {
+        self.tls.cert = Some(path.into());
+        self
+    }
+
+    /// `LAMEDUCK_TLS_KEY`: the PEM file with the certificate's private key.
+    pub fn tls_key(mut self, path: impl Into<PathBuf>) -> Self {
+        self.tls.key = Some(path.into());
+        self
+    }
+
+    /// `LAMEDUCK_TLS_CLIENT_CA`: a PEM file of authorities. If it is set, each client must show a
+    /// certificate that one of them signed.
+    pub fn tls_client_ca(mut self, path: impl Into<PathBuf>) -> Self {
+        self.tls.client_ca = Some(path.into());
         self
     }
 }

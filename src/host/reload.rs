@@ -10,7 +10,7 @@ use super::listeners::Listeners;
 use super::program::Program;
 use super::successor::{Progress, Successor, describe};
 use super::systemd::Systemd;
-use crate::config::{Config, refusal};
+use crate::config::{Config, readable_error};
 use crate::lifecycle::{Lifecycle, State};
 use crate::logging::{error, info, warn};
 use crate::sync::lock;
@@ -83,7 +83,7 @@ impl Reloader {
             } else {
                 warn!("{sentence}");
             }
-            refusal(io::ErrorKind::Other, sentence)
+            readable_error(io::ErrorKind::Other, sentence)
         })
     }
 
@@ -165,5 +165,5 @@ const STOPPING: &str = "was ended, because the service is stopping";
 fn refuse(reason: &str) -> io::Error {
     let sentence = format!("no reload was started, because {reason}");
     warn!("{sentence}");
-    refusal(io::ErrorKind::Other, sentence)
+    readable_error(io::ErrorKind::Other, sentence)
 }

@@ -72,7 +72,7 @@ impl Successor {
         self.id
     }
 
-    /// Waits a moment for news.
+    /// Checks on it, which takes up to [`POLL_INTERVAL`].
     pub fn poll(&mut self) -> Progress {
         let mut buffer = [0; 256];
         match self.channel.read(&mut buffer) {

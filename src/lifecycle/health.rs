@@ -144,7 +144,7 @@ impl fmt::Debug for Gate {
 }
 
 impl Watchdog {
-    /// Says that the loop has come round, whether or not its work succeeded.
+    /// Says that the loop has completed an iteration, whether or not its work succeeded.
     pub fn beat(&self) {
         lock(&self.health.watchdogs)[self.key].last = Instant::now();
     }

@@ -77,7 +77,8 @@ impl Rule {
         self.traffic.last_arrival > Some(self.start + self.timing.min)
     }
 
-    /// The limit for waiting on a guess. It does not fall while traffic is flowing.
+    /// The latest that the drain waits while nothing shows that a load balancer is late. It is never
+    /// within [`FLOWING`] of the last request.
     fn guess_limit(&self, last_request: Instant) -> Instant {
         (self.start + self.timing.max).max(last_request + FLOWING)
     }

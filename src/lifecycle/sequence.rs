@@ -1,4 +1,4 @@
-//! The drain, from top to bottom.
+//! The steps of a drain, and when each one ends.
 //!
 //! An orchestrator signals an instance and takes it out of routing at the same time, and load
 //! balancers learn of that late. So the instance first makes known that it is leaving, then serves
@@ -112,15 +112,15 @@ impl Sequence {
 
     /// Decides what to do now in the current step.
     pub fn decide(&self, facts: &Facts, now: Instant) -> Decision {
-        let is_hurried = facts.urgency > Urgency::Normal;
+        let is_urgent = facts.urgency > Urgency::Normal;
         let is_complete = match self.step {
             Step::FailReadiness | Step::Done => true,
             Step::Announce | Step::CleanUp => !facts.hooks_running,
-            Step::KeepServing if is_hurried => true,
+            Step::KeepServing if is_urgent => true,
             Step::KeepServing => return self.keep_serving(facts, now),
             Step::StopAccepting => !facts.accepting,
             Step::Finish => !facts.has_connections && !facts.has_holds,
-            Step::AwaitSignal => !facts.awaiting_signal || is_hurried,
+            Step::AwaitSignal => !facts.awaiting_signal || is_urgent,
         };
         let is_given_up = match self.step {
             Step::Announce => facts.urgency >= Urgency::CleanUpOnly,

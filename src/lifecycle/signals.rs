@@ -16,7 +16,7 @@ use crate::logging::{self, warn};
 use crate::sync::lock;
 
 /// How long after a second Ctrl-C a program that was warming up has to come to `Lifecycle::wait`.
-const WARM_UP_PATIENCE: Duration = Duration::from_millis(500);
+const WARM_UP_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) struct SignalListener {
     status: Arc<Status>,
@@ -79,9 +79,9 @@ fn end_hung_warm_up(status: &Status) {
     // Only `wait` drives the drain of a process that is out of threads, so this needs a limit.
     let end = status.drain_start().map(|start| start + status.timing.end());
     status.wait_for(State::Stopped, end);
-    if !status.is_awaited_by(Instant::now() + WARM_UP_PATIENCE) {
+    if !status.is_awaited_by(Instant::now() + WARM_UP_TIMEOUT) {
         warn!("interrupted again, and the program is still warming up; SIGINT ends it");
-        logging::flush(Instant::now() + WARM_UP_PATIENCE);
+        logging::flush(Instant::now() + WARM_UP_TIMEOUT);
         let _ = emulate_default_handler(SIGINT);
     }
 }

@@ -1,4 +1,4 @@
-//! The way of a line from a macro to the logger, or to stderr.
+//! The logging macros, and the code that passes their lines to the logger or to stderr.
 
 use std::fmt::Arguments;
 use std::io::{self, Write};

@@ -94,7 +94,7 @@ impl Metrics {
         bounds: &[f64],
     ) -> io::Result<Histogram> {
         if bounds.is_empty() || bounds.iter().any(|bound| bound.is_nan()) {
-            return Err(refusal(name, "its bounds must be numbers, and at least one"));
+            return Err(invalid_series(name, "its bounds must be numbers, and at least one"));
         }
         let make = |opts| {
             prometheus::Histogram::with_opts(HistogramOpts::from(opts).buckets(bounds.into()))
@@ -113,13 +113,13 @@ impl Metrics {
         let opts = (labels.iter())
             .fold(Opts::new(name, help), |opts, (label, value)| opts.const_label(*label, *value));
         if name.starts_with("lameduck_") {
-            return Err(refusal(name, "names that begin with lameduck_ are the server's"));
+            return Err(invalid_series(name, "names that begin with lameduck_ are the server's"));
         } else if labels.iter().any(|(label, _)| label.starts_with("__")) {
-            return Err(refusal(name, "labels that begin with __ are Prometheus's"));
+            return Err(invalid_series(name, "labels that begin with __ are Prometheus's"));
         } else if opts.const_labels.len() < labels.len() {
-            return Err(refusal(name, "it has a label twice"));
+            return Err(invalid_series(name, "it has a label twice"));
         }
-        let series = make(opts).map_err(|error| refusal(name, error))?;
+        let series = make(opts).map_err(|error| invalid_series(name, error))?;
 
         let suffixes: &[_] = match kind {
             MetricType::HISTOGRAM => &["", "_bucket", "_count", "_sum"],
@@ -130,9 +130,14 @@ impl Metrics {
         let mut names = lock(&self.names);
         let clash = lines.clone().find_map(|line| names.get(&line).filter(|its| **its != family));
         if let Some((other, _)) = clash {
-            return Err(refusal(name, format!("it clashes with {other}; rename one of them")));
+            return Err(invalid_series(
+                name,
+                format!("it clashes with {other}; rename one of them"),
+            ));
         }
-        self.registry.register(Box::new(series.clone())).map_err(|error| refusal(name, error))?;
+        self.registry
+            .register(Box::new(series.clone()))
+            .map_err(|error| invalid_series(name, error))?;
         names.extend(lines.map(|line| (line, family.clone())));
         Ok(series)
     }
@@ -153,7 +158,7 @@ impl Metrics {
     }
 }
 
-fn refusal(name: &str, reason: impl fmt::Display) -> io::Error {
+fn invalid_series(name: &str, reason: impl fmt::Display) -> io::Error {
     invalid(format!("can't make the series {name:?}: {reason}"))
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use socket2::{Domain, Socket, Type};
 
 use super::socket_file::SocketFile;
-use crate::config::{Address, refusal};
+use crate::config::{Address, readable_error};
 
 /// Room for a burst of connections. The kernel caps it at `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
@@ -19,7 +19,7 @@ const BACKLOG: i32 = 4096;
 pub(crate) enum ListenerRole {
     /// The app's routes, and the probes.
     App,
-    /// The probes, `/offline` and `/metrics`.
+    /// The probes, `/offline`, `/requests` and `/metrics`.
     Admin,
 }
 
@@ -69,7 +69,7 @@ impl Listener {
         };
         bind().map_err(|error| {
             let setting = role.setting();
-            refusal(
+            readable_error(
                 error.kind(),
                 format!("can't listen on {address}: {error}; set {setting} to another address"),
             )

@@ -156,7 +156,10 @@ pub(crate) fn pass_on(command: &mut Command, fds: Vec<RawFd>) {
 pub(crate) fn run_in_grandchild(command: &mut Command, report_to: RawFd) {
     let descriptors = libc::c_int::try_from(descriptor_limit()).unwrap_or(libc::c_int::MAX);
     let fork = move || {
-        // SAFETY: this process has one thread, and both sides go on to make only system calls.
+        // SAFETY: `fork` takes the C library's locks and runs the `pthread_atfork` handlers, so it is
+        // not async-signal-safe. But this process has one thread, and the `fork` that made it has
+        // just left those locks free, as in a daemon's double fork. Both sides go on to make only
+        // system calls.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()),
             0 => {
@@ -169,11 +172,11 @@ pub(crate) fn run_in_grandchild(command: &mut Command, report_to: RawFd) {
             grandchild => unsafe { exit_as(grandchild, descriptors) },
         }
     };
-    // SAFETY: the closure takes no lock and allocates nothing.
+    // SAFETY: the closure allocates nothing, and takes no lock apart from those in `fork`.
     unsafe { command.pre_exec(fork) };
 }
 
-/// Lets go of all that this process has from its parent, waits for `child`, and exits as that did.
+/// Blocks all signals, closes all descriptors, waits for `child`, and exits as that did.
 ///
 /// # Safety
 ///

@@ -30,7 +30,7 @@ pub(super) struct Connection {
     _slot: ConnectionSlot,
 }
 
-/// A socket that a listener has given, and the terms on which it is let in.
+/// A socket that a listener has given, and the limits under which it is admitted.
 pub(super) struct NewConnection {
     pub socket: Socket,
     pub peer: Option<SocketAddr>,

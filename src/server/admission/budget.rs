@@ -13,7 +13,7 @@ const ALLOWANCE: usize = 4 << 10;
 /// A charge over this can't have the last eighth, so large bodies never shut out ordinary ones.
 const LARGE: usize = 256 << 10;
 
-/// Under strain, the heap is trimmed each time that so much has been freed.
+/// While memory is short, the heap is trimmed each time that so much has been freed.
 const TRIM_AFTER: usize = 8 << 20;
 
 /// The counters guard no other data, so `Relaxed` is enough for all of them.
@@ -21,7 +21,7 @@ pub(in crate::server) struct Budget {
     limit: usize,
     used: AtomicUsize,
     /// Something did not fit, and the budget has not been nearly empty since.
-    is_strained: AtomicBool,
+    is_short: AtomicBool,
     freed_since_trim: AtomicUsize,
 }
 
@@ -38,7 +38,7 @@ impl Budget {
         Self {
             limit,
             used: AtomicUsize::new(0),
-            is_strained: AtomicBool::new(false),
+            is_short: AtomicBool::new(false),
             freed_since_trim: AtomicUsize::new(0),
         }
     }
@@ -65,7 +65,7 @@ impl Budget {
             charge.bytes = new;
             charge.budget.get_or_insert_with(|| self.clone());
         } else {
-            self.is_strained.store(true, Relaxed);
+            self.is_short.store(true, Relaxed);
         }
         fits
     }
@@ -100,11 +100,11 @@ impl Budget {
     }
 
     /// Bodies that are dropped half-way leave holes in the heap, which would take the process past the
-    /// limit and keep it there. Trimming takes milliseconds, so it is done only under strain.
+    /// limit and keep it there. Trimming takes milliseconds, so it is done only while memory is short.
     pub(super) fn subtract(&self, bytes: usize) {
         let used = self.used.fetch_sub(bytes, Relaxed) - bytes;
-        if self.is_strained.load(Relaxed) {
-            self.is_strained.store(used > self.limit / 64, Relaxed);
+        if self.is_short.load(Relaxed) {
+            self.is_short.store(used > self.limit / 64, Relaxed);
             if self.freed_since_trim.fetch_add(bytes, Relaxed) + bytes >= TRIM_AFTER {
                 self.freed_since_trim.store(0, Relaxed);
                 sys::trim_heap();

@@ -117,7 +117,7 @@ impl ConnectionCount {
         ConnectionSlot { count: self.clone(), loop_index }
     }
 
-    /// Watchers stay for good, so they get only half of the connections.
+    /// Watchers never close by themselves, so they get only half of the connections.
     pub fn add_watcher(self: &Arc<Self>) -> Option<WatcherSlot> {
         let others = self.watchers.fetch_add(1, SeqCst);
         Some(WatcherSlot(self.clone())).filter(|_| others < self.limit().div_ceil(2))
