@@ -1,6 +1,5 @@
 //! Probes and the drain, on real sockets, signals and processes.
 
-mod child;
 mod connections;
 mod hooks;
 mod offline;

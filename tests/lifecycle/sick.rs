@@ -10,9 +10,7 @@ use std::thread;
 use lameduck::{Lifecycle, Router, Server, State};
 use rustix::io::ioctl_fionbio;
 use rustix::process::{Pid, kill_process};
-use support::{App, Client, Signal, Testbed, config, eventually, get, ms};
-
-use crate::child;
+use support::{App, Client, Signal, Testbed, child, config, eventually, get, ms};
 
 struct Logger(fn(&log::Record<'_>));
 

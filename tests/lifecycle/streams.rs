@@ -7,8 +7,7 @@ use std::time::Instant;
 use lameduck::{Config, EventSender, Response, Router, State};
 use support::{App, Client, PATIENCE, Signal, Testbed, config, eventually, get, ms};
 
-/// An event stream whose client acknowledges nothing more.
-fn with_stalled_stream(config: Config) -> (App, Client, EventSender) {
+fn with_stream(config: Config) -> (App, Client, EventSender) {
     let (opened, senders) = mpsc::channel();
     let routes = Router::new().get("/", move |_| {
         let (sender, response) = Response::events();
@@ -19,8 +18,13 @@ fn with_stalled_stream(config: Config) -> (App, Client, EventSender) {
     let mut client = Client::connect(app.addr);
     socket2::SockRef::from(client.stream()).set_recv_buffer_size(4096).unwrap();
     client.send_get("/").unwrap().head().unwrap();
+    (app, client, senders.recv().unwrap())
+}
+
+/// An event stream whose client has stopped reading.
+fn with_stalled_stream(config: Config) -> (App, Client, EventSender) {
+    let (app, client, sender) = with_stream(config);
     // This is more than the client's kernel takes, and too little for the server to give it up.
-    let sender = senders.recv().unwrap();
     for _ in 0..16 {
         sender.send(&"x".repeat(16_000)).unwrap();
         thread::sleep(ms(5));
@@ -42,6 +46,44 @@ fn a_stream_whose_client_has_stopped_reading_neither_holds_the_drain_nor_counts_
 fn a_stream_whose_client_acknowledges_nothing_is_closed_without_a_drain() {
     let (_app, _client, sender) = with_stalled_stream(config().stall_timeout(ms(1000)));
     eventually("the stream is closed", || !sender.is_open());
+}
+
+/// A quiet event stream whose client has lost its network: its kernel drops every packet for it.
+#[cfg(target_os = "linux")]
+fn with_vanished_client(config: Config) -> (App, Client, EventSender) {
+    let (app, client, sender) = with_stream(config);
+    let keep_no_byte = socket2::SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 0);
+    socket2::SockRef::from(client.stream()).attach_filter(&[keep_no_byte]).unwrap();
+    (app, client, sender)
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_stream_whose_client_has_vanished_neither_holds_the_drain_nor_counts_as_lost() {
+    let (app, _client, _sender) =
+        with_vanished_client(config().grace(PATIENCE * 20).stall_timeout(PATIENCE * 20));
+    app.life.drain();
+    eventually("the drain ends", || app.life.state() == State::Stopped);
+    assert!(app.life.wait().is_clean());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn one_small_event_finds_a_client_that_has_vanished() {
+    let (_app, _client, sender) = with_vanished_client(config().stall_timeout(ms(300)));
+    sender.send("anyone there?").unwrap();
+    eventually("the stream is closed", || !sender.is_open());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "waits 15 s for a heartbeat"]
+fn a_heartbeat_finds_a_client_that_has_vanished_and_spares_one_that_has_not() {
+    let config = config().stall_timeout(ms(1000));
+    let (_app, _client, to_living) = with_stream(config.clone());
+    let (_app, _client, to_vanished) = with_vanished_client(config);
+    eventually("the stream is closed", || !to_vanished.is_open());
+    assert!(to_living.is_open());
 }
 
 #[test]

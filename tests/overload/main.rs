@@ -2,8 +2,10 @@
 //! bounded, and service resumes by itself.
 #![cfg(target_os = "linux")]
 
+mod descriptor_limit;
 mod exhaustion;
 mod faults;
+mod many_routes;
 mod memory;
 mod pool;
 mod queue;

@@ -2,6 +2,7 @@
 //!
 //! Servers take `LAMEDUCK_LOOPS` from the environment, so the suite can be run with any number.
 
+pub mod child;
 mod client;
 pub mod load;
 mod port;

@@ -1,13 +1,13 @@
-//! Runs a part of a test in a process of its own, for what is global: loggers and signals.
+//! Runs a part of a test in a process of its own, for what is global: loggers, signals and limits.
 
 use std::process::{Command, Stdio};
 use std::{env, process, thread};
 
-use support::Process;
+use crate::Process;
 
 /// Starts a copy of the current test, which runs `program` at this call and then exits with 0.
 pub fn spawn(program: impl FnOnce()) -> Process {
-    const MARK: &str = "LIFECYCLE_TEST_IS_THE_CHILD";
+    const MARK: &str = "TEST_IS_THE_CHILD";
     if env::var_os(MARK).is_some() {
         program();
         process::exit(0);

@@ -1,0 +1,50 @@
+//! What the servers of an embedder make of the process's limit on descriptors.
+
+use std::net::Ipv4Addr;
+
+use lameduck::{Config, Router};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use support::{App, child};
+
+fn set_soft_limit(descriptors: u64) {
+    let limit = Rlimit { current: Some(descriptors), ..getrlimit(Resource::Nofile) };
+    setrlimit(Resource::Nofile, limit).unwrap();
+}
+
+fn start_with_settings_from_code() -> App {
+    let any = (Ipv4Addr::LOCALHOST, 0);
+    App::start(Config::default().addr(any).admin_addr(any).loops(1), Router::new())
+}
+
+#[test]
+fn the_limit_is_raised_only_for_settings_from_the_environment() {
+    let mut process = child::spawn(|| {
+        set_soft_limit(256);
+        let _from_code = start_with_settings_from_code();
+        assert_eq!(getrlimit(Resource::Nofile).current, Some(256));
+        let _from_env = App::start(support::config(), Router::new());
+        assert!(getrlimit(Resource::Nofile).current > Some(256));
+    });
+    assert!(process.wait().success());
+}
+
+#[test]
+#[cfg(feature = "metrics")]
+fn servers_share_three_quarters_of_the_limit_less_what_their_loops_take() {
+    let max_connections = |app: &App| -> usize {
+        let page = support::get(app.admin, "/metrics");
+        let mut lines = page.text().lines();
+        lines.find_map(|line| line.strip_prefix("lameduck_max_connections ")?.parse().ok()).unwrap()
+    };
+    let mut process = child::spawn(|| {
+        set_soft_limit(256);
+        // Each server has a loop for the app and one for its admin listener, with two descriptors each.
+        let first = start_with_settings_from_code();
+        assert_eq!(max_connections(&first), 192 - 4);
+        let second = start_with_settings_from_code();
+        assert_eq!([&first, &second].map(max_connections), [(192 - 8) / 2; 2]);
+        drop(second);
+        assert_eq!(max_connections(&first), 192 - 4);
+    });
+    assert!(process.wait().success());
+}
