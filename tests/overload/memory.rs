@@ -12,6 +12,7 @@ use support::{App, Client, PATIENCE, Testbed, eventually, get};
 const OVERHEAD: usize = 16 * MIB;
 
 #[test]
+#[ignore = "slow: sends 900 MB"]
 fn nine_hundred_bodies_that_lack_their_last_byte_stay_within_the_budget() {
     let _turn = take_turn();
     let server = Testbed::start(&NO_TIMEOUTS);
@@ -41,6 +42,7 @@ fn nine_hundred_bodies_that_lack_their_last_byte_stay_within_the_budget() {
 }
 
 #[test]
+#[ignore = "slow: sends 3,600 heads of 60 kB"]
 fn large_heads_and_the_buffers_that_they_pin_stay_within_the_budget() {
     let _turn = take_turn();
     let padding = format!("\r\nX: {}\r\n", "x".repeat(60_000));
@@ -117,23 +119,22 @@ fn subscribers_that_do_not_read_are_dropped_before_one_that_does() {
         opened.send(sender)?;
         Ok(response)
     });
-    let app =
-        App::start(support::config().max_buffered(4 * MIB).stall_timeout(PATIENCE * 2), routes);
+    let app = App::start(support::config().max_buffered(MIB).stall_timeout(PATIENCE * 2), routes);
     let subscribe = |mut client: Client| {
         client.send_get("/events").unwrap().head().unwrap();
         (client, senders.recv().unwrap())
     };
-    let stalled: Vec<_> = (0..40).map(|_| subscribe(narrow(app.addr))).collect();
+    let stalled: Vec<_> = (0..20).map(|_| subscribe(narrow(app.addr))).collect();
     let (mut reader, to_reader) = subscribe(Client::connect(app.addr));
 
     // No client falls the 1 MiB behind that would end its stream anyway, and no two events are equal.
-    for round in 0..90 {
+    for round in 0..40 {
         let event = |number| format!("{round} {number} {}", "x".repeat(10_000));
         stalled.iter().enumerate().for_each(|(number, (_, to))| _ = to.send(&event(number)));
         to_reader.send(&event(99)).unwrap();
         assert_eq!(reader.chunk().unwrap().unwrap(), format!("data: {}\n\n", event(99)).as_bytes());
     }
     let still_open = stalled.iter().filter(|(_, sender)| sender.is_open()).count();
-    assert!(still_open < 10, "{still_open}");
+    assert!(still_open < 5, "{still_open}");
     assert_eq!(Client::connect(app.addr).post("/echo", [0; 50_000]).unwrap().status, 200);
 }

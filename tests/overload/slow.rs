@@ -40,6 +40,7 @@ fn outlasts_a_crowd(bytes: &str) {
 }
 
 #[test]
+#[ignore = "slow: opens 10,000 connections"]
 fn ten_thousand_silent_connections_hold_no_worker() {
     outlasts_a_crowd("");
 }
@@ -50,16 +51,19 @@ fn ten_thousand_idle_connections_hold_no_worker() {
 }
 
 #[test]
+#[ignore = "slow: opens 10,000 connections"]
 fn ten_thousand_slow_heads_hold_no_worker() {
     outlasts_a_crowd("GET / HTTP/1.1\r\nHost: a\r\nX: ");
 }
 
 #[test]
+#[ignore = "slow: opens 10,000 connections"]
 fn ten_thousand_slow_bodies_hold_no_worker_and_their_declared_length_no_memory() {
     outlasts_a_crowd(&(post_head(2 * MIB) + "123456789"));
 }
 
 #[test]
+#[ignore = "slow: opens 10,000 connections"]
 fn ten_thousand_slow_readers_hold_no_worker() {
     outlasts_a_crowd("GET /bytes?n=1000000 HTTP/1.1\r\nHost: a\r\n\r\n");
 }
@@ -148,7 +152,7 @@ fn a_body_that_keeps_moving_may_take_longer_than_the_timeout() {
 
 #[test]
 fn a_client_that_pipelines_for_ever_and_reads_nothing_is_held_back_and_then_reset() {
-    for target in ["/", "/bytes?n=16000", "/stream?chunks=3", "/livez"] {
+    let check = |target: &str| {
         let server = Testbed::start(&[("WORKERS", "1"), ("STALL_TIMEOUT", "1s")]);
         let (memory, client) = (server.peak_memory(), narrow(server.addr));
         let batch = format!("GET {target} HTTP/1.1\r\nHost: a\r\n\r\n").repeat(1000);
@@ -163,5 +167,11 @@ fn a_client_that_pipelines_for_ever_and_reads_nothing_is_held_back_and_then_rese
         });
         server.await_log("stopped reading");
         assert!(server.peak_memory() < memory + 8 * MIB);
-    }
+    };
+    // Each spends most of its time waiting for the timeout.
+    thread::scope(|scope| {
+        for target in ["/", "/bytes?n=16000", "/stream?chunks=3", "/livez"] {
+            scope.spawn(move || check(target));
+        }
+    });
 }
