@@ -24,7 +24,7 @@ pub(crate) fn wait_while<'a, T>(
 }
 
 /// Runs the user's code, and turns a panic into its message.
-pub(crate) fn contain<T>(code: impl FnOnce() -> T) -> Result<T, String> {
+pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied());

@@ -12,7 +12,7 @@ use super::service::WorkKind;
 use super::state::{Cause, Step, Urgency};
 use super::teardown::{self, note_routes, report_abandoned};
 use crate::logging::{self, error, info, warn};
-use crate::sync::contain;
+use crate::sync::catch_panic;
 
 /// Requests do not wake the driver, so it looks at the traffic this often while it keeps serving.
 const TRAFFIC_INTERVAL: Duration = Duration::from_millis(100);
@@ -64,11 +64,11 @@ impl Driver {
     pub fn run_to(&mut self, step: Step) {
         while self.sequence.step() < step {
             let current = self.sequence.step();
-            if let Err(panic) = contain(|| self.act()) {
+            if let Err(panic) = catch_panic(|| self.act()) {
                 report_abandoned(&self.parts.status, format!("a step of the drain, which {panic}"));
                 if self.sequence.step() == current {
                     self.sequence.advance(Instant::now());
-                    let _ = contain(|| self.enter_step(Urgency::AbandonWork));
+                    let _ = catch_panic(|| self.enter_step(Urgency::AbandonWork));
                 }
             }
             if self.sequence.step() == Step::Done {
@@ -298,7 +298,7 @@ impl Driver {
         for server in servers.list() {
             let close =
                 || teardown::close(&server.view, &*server.service, self.sequence.deadline());
-            if let Err(panic) = contain(close) {
+            if let Err(panic) = catch_panic(close) {
                 report_abandoned(status, format!("a server, which {panic}"));
             }
         }

@@ -10,7 +10,7 @@ use super::status::Status;
 use super::trace::Trace;
 use crate::logging::warn;
 use crate::message::Result;
-use crate::sync::{contain, lock};
+use crate::sync::{catch_panic, lock};
 
 pub(super) struct Hook {
     pub name: String,
@@ -130,7 +130,7 @@ impl Hooks {
 
     fn run(&self, Hook { name, code }: Hook, deadline: Instant) {
         let task = self.trace.begin_hook(&name);
-        let outcome = contain(|| code(deadline).map_err(|error| format!("failed: {error}")));
+        let outcome = catch_panic(|| code(deadline).map_err(|error| format!("failed: {error}")));
         let fault = outcome.and_then(|result| result).err();
         self.trace.end_task(task, fault.as_deref());
         if let Some(fault) = &fault {

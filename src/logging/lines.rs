@@ -10,7 +10,7 @@ use std::time::Instant;
 use log::{Level, LevelFilter, Record};
 
 use super::queue::BackgroundQueue;
-use crate::sync::contain;
+use crate::sync::catch_panic;
 
 /// The most lines that wait for the logger.
 const CAPACITY: usize = 4096;
@@ -92,7 +92,7 @@ pub(crate) fn log_directly(level: Level, module: &'static str, text: String) {
         enqueue(level, module, text);
     } else {
         let location = Location::caller();
-        let _ = contain(|| write(level, module, location, format_args!("{text}")));
+        let _ = catch_panic(|| write(level, module, location, format_args!("{text}")));
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use crate::sync::{contain, lock};
+use crate::sync::{catch_panic, lock};
 
 type Call = Box<dyn FnOnce() + Send>;
 
@@ -61,7 +61,7 @@ impl BackgroundQueue {
         let Some(calls) = unstarted.clone() else { return };
         let builder = thread::Builder::new().name(self.thread_name.into());
         // There is nowhere to report a panic of the logger.
-        if builder.spawn(move || calls.iter().for_each(|call| _ = contain(call))).is_ok() {
+        if builder.spawn(move || calls.iter().for_each(|call| _ = catch_panic(call))).is_ok() {
             *unstarted = None;
         }
     }

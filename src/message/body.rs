@@ -15,7 +15,7 @@ use super::feed::Feed;
 #[cfg(feature = "websocket")]
 use super::websocket::Accepted;
 use crate::logging;
-use crate::sync::contain;
+use crate::sync::catch_panic;
 
 /// The body of a response. A drain waits for the end of every kind but `Events` and `WebSocket`.
 pub(crate) enum Body {
@@ -106,7 +106,7 @@ impl Reader {
 impl Read for Reader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Some(reader) = &mut self.0 else { return Ok(0) };
-        let outcome = contain(|| match reader.read(buffer) {
+        let outcome = catch_panic(|| match reader.read(buffer) {
             // Slicing panics if the reader claims more bytes than the buffer holds.
             Ok(read) => Ok(buffer[..read].len()),
             // Showing and dropping the error run the user's code too, so they happen in here.
@@ -118,7 +118,7 @@ impl Read for Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        drop_contained("the reader of a response", self.0.take());
+        drop_catching_panic("the reader of a response", self.0.take());
     }
 }
 
@@ -144,7 +144,7 @@ impl Writer {
         let Some(produce) = self.0.take() else { return Ok(()) };
         let mut output = BufWriter::with_capacity(Self::BUFFER, output);
         // Showing and dropping the error run the user's code too, so they happen in here.
-        let outcome = contain(|| produce(&mut output).map_err(|error| error.to_string()));
+        let outcome = catch_panic(|| produce(&mut output).map_err(|error| error.to_string()));
         let flushed = output.flush();
         outcome.and_then(|result| result).map_err(io::Error::other).and(flushed)
     }
@@ -152,12 +152,12 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        drop_contained("the writer of a response", self.0.take());
+        drop_catching_panic("the writer of a response", self.0.take());
     }
 }
 
-fn drop_contained<T>(what: &str, value: T) {
-    if let Err(panic) = contain(|| drop(value)) {
+fn drop_catching_panic<T>(what: &str, value: T) {
+    if let Err(panic) = catch_panic(|| drop(value)) {
         logging::error!("dropping {what} {}", panic.escape_debug());
     }
 }

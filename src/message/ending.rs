@@ -3,7 +3,7 @@
 use std::mem;
 
 use crate::logging;
-use crate::sync::contain;
+use crate::sync::catch_panic;
 
 /// How a response ended. See [`Response::on_end`](crate::Response::on_end).
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +49,7 @@ impl EndCallbacks {
 
     fn call(&mut self, ending: Ending) {
         for callback in mem::take(&mut self.0) {
-            if let Err(panic) = contain(|| callback(ending)) {
+            if let Err(panic) = catch_panic(|| callback(ending)) {
                 logging::error!("a callback for the end of a response {}", panic.escape_debug());
             }
         }

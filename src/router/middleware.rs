@@ -8,7 +8,7 @@ use http::HeaderMap;
 
 use crate::logging;
 use crate::message::{Error, Request, Response, Result};
-use crate::sync::contain;
+use crate::sync::catch_panic;
 
 pub(super) type Handler = Arc<dyn Fn(&mut Request) -> Result<Response> + Send + Sync>;
 pub(super) type Middleware = Arc<dyn Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync>;
@@ -31,7 +31,7 @@ impl Next<'_> {
     /// response, so middleware sees what the client will see.
     pub fn run(self, request: &mut Request) -> Response {
         // Showing and dropping an error run the user's code too, so they are contained as well.
-        let outcome = contain(|| {
+        let outcome = catch_panic(|| {
             let result = match self.middleware {
                 [first, middleware @ ..] => first(request, Next { middleware, ..self }),
                 [] => (self.handler)(request),

@@ -12,7 +12,7 @@ use super::pattern::{as_sent, parameters};
 use crate::config::invalid;
 use crate::logging;
 use crate::message::{Error, Request, Response, RouteInfo};
-use crate::sync::contain;
+use crate::sync::catch_panic;
 
 /// Every endpoint of an app: its routes, its fallbacks, a 405 for each pattern, and the 404.
 pub(crate) struct Table {
@@ -232,7 +232,7 @@ impl Table {
     pub fn run_refusal_hooks(&self, request: &Request, response: &mut Response) {
         let index = request.route_index().unwrap_or_else(|| self.lookup(request).0);
         for hook in &self.endpoints[index].refusal_hooks {
-            if let Err(panic) = contain(|| hook(request, response.headers_mut())) {
+            if let Err(panic) = catch_panic(|| hook(request, response.headers_mut())) {
                 logging::error!("a hook for refusals {}", panic.escape_debug());
             }
         }

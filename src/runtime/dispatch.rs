@@ -19,7 +19,7 @@ use super::primitives::{Mutex, MutexGuard, lock, try_lock};
 use super::scheduler::{Envelope, Message, Scheduler};
 use super::turn::{Batch, InlinePermit};
 use crate::net::ThreadId;
-use crate::sync::contain;
+use crate::sync::catch_panic;
 
 /// How many times in a row one connection has its jobs run inline before the others get their turns.
 const INLINE_ROUNDS: usize = 32;
@@ -55,13 +55,13 @@ impl<C: Connection> Dispatcher<C> {
         while let Some(task) = self.scheduler.pool.next_task(thread_id, is_first_call) {
             is_first_call = false;
             match task {
-                Task::Poll(index) => match contain(|| self.hold_role(index)) {
+                Task::Poll(index) => match catch_panic(|| self.hold_role(index)) {
                     Ok(Ok(())) => {}
                     Ok(Err(error)) => self.fail(index, &format!("failed: {error}")),
                     Err(panic) => self.fail(index, &panic),
                 },
                 Task::Run(started) => {
-                    if let Err(panic) = contain(|| self.run_queued_job(started)) {
+                    if let Err(panic) = catch_panic(|| self.run_queued_job(started)) {
                         (self.on_failure)(panic);
                     }
                 }

@@ -20,7 +20,7 @@ use super::rejections::{CLIENT_GAVE_UP, NO_MEMORY, QUEUE_FULL, STOPPING};
 use super::writer_pipe::{self, PipeWriter};
 use crate::message::{Body, EndCallbacks, FileBody, Reader, Rejection, Request, Response, Writer};
 use crate::router::EndpointId;
-use crate::sync::contain;
+use crate::sync::catch_panic;
 use crate::{logging, runtime};
 
 /// The most that is taken from a reader at once.
@@ -161,7 +161,7 @@ fn handle(call: Call, app: &App, queue_wait: Duration) -> Outcome {
         }
     }
     // The request's extensions are the user's values.
-    if let Err(panic) = contain(|| drop(request)) {
+    if let Err(panic) = catch_panic(|| drop(request)) {
         logging::error!("dropping an extension of a request {}", panic.escape_debug());
     }
     Outcome::Handled(Handled { response, charge, was_withheld, queue_wait })

@@ -91,7 +91,7 @@ mod calls {
 
     use super::{Task, TaskKind, Trace};
     use crate::logging::warn;
-    use crate::sync::{contain, lock};
+    use crate::sync::{catch_panic, lock};
 
     /// The longest that a notice waits for its span. It is then sent without a `traceparent`.
     const SPAN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -128,7 +128,7 @@ mod calls {
                 let span = lock(&spans).task(task)?.clone();
                 // A fault in the tracer must not cost a consumer its notice.
                 let given = tracer.and_then(|tracer| {
-                    let outcome = contain(|| span.in_scope(&*tracer));
+                    let outcome = catch_panic(|| span.in_scope(&*tracer));
                     outcome
                         .inspect_err(|panic| warn!("the tracer {}", panic.escape_debug()))
                         .ok()?

@@ -7,7 +7,7 @@ use super::sender::Sender;
 use crate::logging;
 use crate::message::error::{Error, Result};
 use crate::message::feed::Feed;
-use crate::sync::contain;
+use crate::sync::catch_panic;
 
 /// What has happened on a socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ impl Callback {
     fn call_function(&mut self, event: Event<'_>) {
         let Self { function: Some(function), sender, .. } = self else { return };
         // Showing and dropping the error run the user's code too, so they happen in here.
-        let outcome = contain(|| match function(sender, event) {
+        let outcome = catch_panic(|| match function(sender, event) {
             Err(error) if is_closed_socket(&error) && !sender.is_open() => {}
             Err(error) => close_after(&error, sender),
             Ok(()) => {}
@@ -100,7 +100,7 @@ impl Drop for Callback {
     fn drop(&mut self) {
         self.sender.close(code::INTERNAL_ERROR, "");
         self.call_function(Event::Closed(self.close_code));
-        if let Err(panic) = contain(|| drop(self.function.take())) {
+        if let Err(panic) = catch_panic(|| drop(self.function.take())) {
             logging::error!("dropping a WebSocket's callback {}", panic.escape_debug());
         }
     }

@@ -11,7 +11,7 @@ use rustls::Error;
 
 use super::fair_queue::FairQueue;
 use super::session::Session;
-use crate::sync::{contain, lock, wait_while};
+use crate::sync::{catch_panic, lock, wait_while};
 
 pub(super) struct HandshakeQueue {
     /// It is `None` once the server has stopped. No other lock is taken under it.
@@ -56,7 +56,7 @@ impl HandshakeQueue {
             let Some(slot) = slot.upgrade() else { continue };
             let state = std::mem::take(&mut *lock(&slot.state));
             let SlotState::Waiting(mut session) = state else { continue };
-            let result = contain(|| session.advance_handshake())
+            let result = catch_panic(|| session.advance_handshake())
                 .unwrap_or_else(|panic| Err(Error::General(panic)));
             *lock(&slot.state) = SlotState::Done(session, result);
             slot.waker.wake_by_ref();
