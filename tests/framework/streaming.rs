@@ -3,7 +3,7 @@ use std::net::Shutdown;
 use std::sync::mpsc::{self, Receiver};
 
 use lameduck::http::{Method, StatusCode};
-use lameduck::{Config, Error, EventSender, Request, Response, Result, Router};
+use lameduck::{Config, Error, EventSender, Platform, Request, Response, Result, Router};
 
 use crate::{says, send, serve};
 use support::{App, Client, PATIENCE, config, eventually, get};
@@ -192,7 +192,8 @@ fn a_thousand_event_streams_hold_no_worker_and_a_drain_ends_them_all() {
         let limit = Rlimit { current: Some(4096), ..getrlimit(Resource::Nofile) };
         setrlimit(Resource::Nofile, limit).unwrap();
 
-        let (app, senders) = feeds(config().workers(1));
+        // A drain spreads the endings over the grace period, and that of this platform is short.
+        let (app, senders) = feeds(config().workers(1).platform(Platform::Fly));
         let mut streams: Vec<_> =
             (0..1000).map(|_| (subscribe(&app), senders.recv().unwrap())).collect();
         assert_eq!(get(app.addr, "/").text(), "hello");
