@@ -270,7 +270,13 @@ fn scale_in(providers: usize, leaving: usize) {
     };
     let outcome = scenario.run().unwrap();
     assert!(outcome.failures.is_empty() && outcome.unclean_exits == 0, "{outcome:?}");
-    assert!(outcome.pairs >= leaving && outcome.notices.len() == outcome.pairs, "{outcome:?}");
+    assert!(outcome.pairs >= leaving, "{outcome:?}");
+    let last = outcome.notices.iter().max();
+    assert_eq!(
+        outcome.notices.len(),
+        outcome.pairs,
+        "the last notice came after {last:?}; a provider that is short of CPU gives up after 2 s"
+    );
 
     // Those that stayed were stopped afterwards, by SIGINT.
     let mut traces = Vec::new();
