@@ -34,17 +34,20 @@ fn head(parts: Parts, expects_continue: &mut bool) -> Result<Head, Rejection> {
     let Parts { method, uri, headers, .. } = &parts;
     let target = uri.path_and_query().map_or("", |target| target.as_str());
     let authority = uri.authority().map(|authority| authority.as_str().as_bytes());
+    // There may be neither, as in HTTP/1.0 (RFC 9113 §8.3.1). HAProxy's health checks are like that.
     let host = authority.or_else(|| headers.get(HOST).map(HeaderValue::as_bytes));
-    let host = host.ok_or(Rejection::malformed("there is neither :authority nor Host"))?;
 
     let line_length = |name: &str, value: &[u8]| name.len() + value.len() + ": \r\n".len();
     let others = headers.iter().map(|(name, value)| line_length(name.as_str(), value.as_bytes()));
-    let length = target.len() + line_length("host", host) + others.sum::<usize>() + "\r\n".len();
+    let host_length = host.map_or(0, |host| line_length("host", host));
+    let length = target.len() + host_length + others.sum::<usize>() + "\r\n".len();
     let mut text = Vec::with_capacity(length);
     text.extend_from_slice(target.as_bytes());
-    push_field("host", host, &mut text);
+    if let Some(host) = host {
+        push_field("host", host, &mut text);
+    }
 
-    let (mut count, mut hosts, mut has_cookie) = (1, 0, false);
+    let (mut count, mut hosts, mut has_cookie) = (usize::from(host.is_some()), 0, false);
     // The values of one name follow each other.
     for (name, value) in headers {
         let value = value.as_bytes();
@@ -72,7 +75,7 @@ fn head(parts: Parts, expects_continue: &mut bool) -> Result<Head, Rejection> {
         return too_large("the request head has over 100 fields");
     } else if hosts > 1 {
         return Err(Rejection::malformed("there is more than one Host field"));
-    } else if !http1::is_host(host) {
+    } else if !host.is_none_or(http1::is_host) {
         return Err(Rejection::malformed("Host is not a valid host"));
     }
 

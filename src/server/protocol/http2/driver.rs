@@ -10,8 +10,9 @@ use bytes::Bytes;
 use h2::Reason;
 
 use super::endless::EndlessStreams;
-use super::go_away::GoAway;
-use super::stream::{Siblings, Stream, earlier};
+use super::go_away::{GoAway, preface_deadline};
+use super::siblings::Siblings;
+use super::stream::{Stream, earlier};
 use crate::lifecycle::WorkKind;
 use crate::message::Peer;
 use crate::net::Transport;
@@ -37,6 +38,9 @@ const STREAMS_WHEN_OVERDRAWN: usize = 8;
 /// h2 stops counting a stream whose response it has buffered, or that the client has then reset. While
 /// the socket is full such streams pile up here, and at this many the client is no longer read from.
 const STREAMS_WHEN_FULL: usize = 2 * MAX_STREAMS;
+
+/// About what a stream takes here and in h2, apart from the bytes of its request and response.
+const STREAM_SIZE: usize = 1 << 10;
 
 pub(in crate::server) struct Http2 {
     http: http2::Connection,
@@ -334,7 +338,10 @@ impl Http2 {
         let timeout = if self.has_had_stream { timeouts.idle } else { timeouts.header };
         let times_out_at = self.idle_since + timeout;
         let deadline = match self.go_away {
-            None => earlier(context.app.idle_deadline(self.idle_since), Some(times_out_at)),
+            None if self.http.is_open() => {
+                earlier(context.app.idle_deadline(self.idle_since), Some(times_out_at))
+            }
+            None => earlier(preface_deadline(self.idle_since, &context.app), Some(times_out_at)),
             Some(go_away) => go_away.gives_up_at(self.idle_since, &context.app),
         };
         if deadline.is_none_or(|deadline| now < deadline) {
@@ -355,7 +362,9 @@ impl Http2 {
 
     fn held(&self) -> usize {
         let of_streams: usize = self.streams.iter().map(Stream::uncharged).sum();
-        self.output.capacity() + self.http.buffered() + of_streams
+        // The first stream is free, so that a body as large as the budget fits while it is alone.
+        let overhead = STREAM_SIZE * self.streams.len().saturating_sub(1);
+        self.output.capacity() + self.http.buffered() + of_streams + overhead
     }
 
     /// Sends the last GOAWAY, if the socket has room, on a connection that is about to be dropped. It

@@ -33,3 +33,10 @@ impl GoAway {
         self.gives_up_at(self.sent_at, app).is_some_and(|at| now >= at)
     }
 }
+
+/// When a drain stops waiting for the preface. Until that has come no GOAWAY can be sent, and a request
+/// is likely to be right behind it, so the client gets as long as it would for a PING.
+pub(super) fn preface_deadline(connected_at: Instant, app: &App) -> Option<Instant> {
+    app.idle_deadline(connected_at)?;
+    GoAway { sent_at: connected_at }.gives_up_at(connected_at, app)
+}

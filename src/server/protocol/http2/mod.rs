@@ -3,6 +3,7 @@
 mod driver;
 mod endless;
 mod go_away;
+mod siblings;
 mod stream;
 
 pub(super) use driver::Http2;

@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use h2::Reason;
-use http::{HeaderValue, StatusCode};
+use http::StatusCode;
 
+use super::siblings::Siblings;
 use crate::lifecycle::WorkKind;
 use crate::message::{Rejection, Response};
 use crate::proto::http2::{
@@ -24,9 +25,6 @@ use crate::server::job::{SMALL_BODY, Turn};
 use crate::server::protocol::parts::ConnectionParts;
 use crate::server::rejections::{NO_MEMORY, STOPPING};
 use crate::server::upload::UploadSender;
-
-/// About what a stream takes here and in h2, apart from the bytes of its request and response.
-const STREAM_SIZE: usize = 1 << 10;
 
 const STALLED: Rejection =
     Rejection::new(StatusCode::REQUEST_TIMEOUT, "the request body has stalled");
@@ -46,8 +44,7 @@ pub(super) struct Stream {
     charge: Charge,
     /// The progress of whichever body waits for the client.
     pace: Option<SharedPace>,
-    /// The connection's progress, once the response has stalled behind bytes that are on their way.
-    delivery_pace: Option<Pace>,
+    in_transit: Option<InTransit>,
     /// The request has been given room for a handler. Otherwise the server itself answers it.
     has_handler: bool,
     /// How much of the response's body the connection's total includes.
@@ -69,6 +66,13 @@ enum StreamStage {
     Cut,
 }
 
+/// The bytes that were on their way to the client when a response ran out of time for its window.
+struct InTransit {
+    /// Where they end, among all bytes of the connection.
+    end: u64,
+    pace: Pace,
+}
+
 struct Upload {
     sender: UploadSender,
     handler_has_read: bool,
@@ -80,31 +84,6 @@ struct StreamClient(Arc<Client>);
 impl Drop for StreamClient {
     fn drop(&mut self) {
         self.0.mark_unreachable();
-    }
-}
-
-/// What the streams of a connection share as they are moved on.
-#[derive(Default)]
-pub(super) struct Siblings {
-    /// How many more streams may start a handler.
-    pub room: usize,
-    /// The socket is full. That is no stream's fault, and the connection has its own clock for it.
-    pub is_socket_full: bool,
-    /// h2 has read frames since the streams were last moved on.
-    pub may_have_resets: bool,
-    pub received: Traffic,
-    pub sent: Traffic,
-    /// By how many the streams that the client reset outnumber those that were answered.
-    pub excess_resets: usize,
-    /// A handler has answered with `Connection: close`.
-    pub was_asked_to_close: bool,
-    date: Option<HeaderValue>,
-}
-
-impl Siblings {
-    fn date(&mut self, text: &str) -> &HeaderValue {
-        self.date.take_if(|date| *date != *text);
-        self.date.get_or_insert_with(|| text.parse().expect("a date is a valid value"))
     }
 }
 
@@ -140,7 +119,7 @@ impl Stream {
             held_by_request,
             charge: Charge::default(),
             pace: None,
-            delivery_pace: None,
+            in_transit: None,
             has_handler: false,
             counted_as_sent: 0,
             schedule: None,
@@ -378,18 +357,19 @@ impl Stream {
         context: &Context,
         now: Instant,
     ) -> Result<Option<Instant>, Rejection> {
-        match self.await_client(self.responder.taken(), siblings.sent, siblings, context, now) {
-            Err(stalled) if parts.transport.undelivered() > 0 => {
-                let (delivered, timeouts) =
-                    (parts.transport.delivered(), &context.admission.timeouts);
-                let pace = self.delivery_pace.get_or_insert(Pace::new(delivered, now));
-                pace.deadline(delivered, timeouts.stall, now).map(Some).ok_or(stalled)
-            }
-            result => {
-                self.delivery_pace = None;
-                result
-            }
+        let result =
+            self.await_client(self.responder.taken(), siblings.sent, siblings, context, now);
+        if result.is_ok() {
+            self.in_transit = None;
+            return result;
         }
+        let (delivered, timeout) = (parts.transport.delivered(), context.admission.timeouts.stall);
+        if self.in_transit.is_none() && parts.transport.undelivered() > 0 {
+            let end = delivered + parts.transport.undelivered();
+            self.in_transit = Some(InTransit { end, pace: Pace::new(delivered, now) });
+        }
+        let InTransit { end, pace } = self.in_transit.as_mut().ok_or(STALLED)?;
+        pace.deadline(delivered.min(*end), timeout, now).map(Some).ok_or(STALLED)
     }
 
     /// Cuts an endless stream whose client has not taken its end in time, or returns when to do that.
@@ -446,8 +426,7 @@ impl Stream {
     pub fn uncharged(&self) -> usize {
         let request = self.held_by_request + self.body.as_ref().map_or(0, RequestBody::buffered);
         let response = self.responder.unsent().min(SMALL_BODY);
-        STREAM_SIZE
-            + request.saturating_sub(self.charge.bytes())
+        request.saturating_sub(self.charge.bytes())
             + response.saturating_sub(self.exchange.response_charge())
     }
 
