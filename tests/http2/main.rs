@@ -1,5 +1,11 @@
 //! HTTP/2, on real sockets.
 
+mod bodies;
 mod client;
+mod deploys;
+mod drain;
+mod limits;
+mod outside;
 mod requests;
 mod setup;
+mod timeouts;

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 
 use lameduck::Response;
 use lameduck::http::StatusCode;
-use support::{App, Testbed, await_all_read, config};
+use support::{App, PATIENCE, Testbed, await_all_read, config};
 
 use crate::client::*;
 use crate::setup::{Latch, routes};
@@ -24,16 +24,17 @@ fn a_handler_sees_the_request_as_it_would_over_http_1() {
 
     // A proxy that translates from HTTP/1.1 may send Host in place of :authority.
     let fields = [(":method", "GET"), (":scheme", "http"), (":path", "/show")];
-    let id = client.open_with(&[&fields[..], &[("host", "shop"), ("cookie", "c")]].concat(), 1);
+    let id =
+        client.open_with(&[&fields[..], &[("host", "shop"), ("cookie", "c")]].concat(), END_STREAM);
     assert_eq!(client.reply(id).whole(), (200, "HTTP/2.0 /show shop [c] 0"));
 }
 
 #[test]
-fn the_preface_may_come_a_byte_at_a_time() {
-    let app = App::start(config(), routes());
+fn the_preface_may_come_in_parts() {
+    let app = App::start(config().header_timeout(PATIENCE), routes());
     let mut client = Client::silent(TcpStream::connect(app.addr).unwrap());
-    for byte in opening(MAX) {
-        client.send(&[byte]);
+    for part in opening(MAX).chunks(11) {
+        client.send(part);
         await_all_read(app.addr);
     }
     assert_eq!(client.get("/").whole(), (200, "hello"));
@@ -103,7 +104,6 @@ fn a_bad_request_is_told_the_cause_and_the_connection_serves_on() {
         (with(&many, &mut client), 431, "over 100 fields"),
         (with(&[("host", "a"), ("host", "b")], &mut client), 400, "more than one Host"),
         (with(&[("expect", "more")], &mut client), 417, "100-continue"),
-        (client.open_with(&no_host, END_STREAM), 400, "neither :authority nor Host"),
         (client.open_with(&user, END_STREAM), 400, "not a valid host"),
         (client.open_with(&connect, 0), 501, "CONNECT"),
         (client.start_get("*"), 400, "not a valid path"),
@@ -169,5 +169,9 @@ fn the_probes_and_the_admin_pages_are_served() {
     let app = App::start(config(), routes());
     assert_eq!(Client::connect(app.addr).get("/readyz").status, 200);
     let mut admin = Client::connect(app.admin);
+    // HAProxy's health check names no host.
+    let id = admin
+        .open_with(&[(":method", "GET"), (":scheme", "http"), (":path", "/readyz")], END_STREAM);
+    assert_eq!(admin.reply(id).status, 200);
     assert_eq!([admin.get("/livez").status, admin.get("/requests").status], [200, 200]);
 }

@@ -86,16 +86,7 @@ fn chromium_loads_a_page_and_its_script() {
                 .with_header("content-type", "text/javascript")
         });
     let (authority, app) = start(|config| config, routes);
-    // Chromium takes no file of authorities, so it is told to trust this one key.
-    authority.openssl("pkey -in server.key -pubout -outform DER -out public.der");
-    authority.openssl("dgst -sha256 -binary -out public.sha256 public.der");
-    let key = authority.openssl("base64 -in public.sha256");
-    let mut chromium = Command::new("chromium");
-    // The sandbox does not start as root, which CI is.
-    chromium.args(["--headless", "--no-sandbox", "--disable-dev-shm-usage", "--no-proxy-server"]);
-    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-    chromium.arg(format!("--user-data-dir={}", authority.path("profile")));
-    chromium.arg(format!("--ignore-certificate-errors-spki-list={}", key.trim()));
+    let mut chromium = authority.chromium("server");
     let page = stdout_of(chromium.args(["--dump-dom", &format!("https://{}/page", app.addr)]));
     let page = String::from_utf8_lossy(&page);
     assert!(page.contains("secure: https:"), "{page}");

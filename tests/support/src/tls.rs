@@ -90,6 +90,24 @@ impl Authority {
         builder.with_client_auth_cert(certificates(&pair.cert), key).unwrap()
     }
 
+    /// A headless Chromium that reaches only 127.0.0.1. It takes no file of authorities, so it is told
+    /// to trust the one key that was issued as `name`.
+    pub fn chromium(&self, name: &str) -> Command {
+        self.openssl(&format!("pkey -in {name}.key -pubout -outform DER -out public.der"));
+        self.openssl("dgst -sha256 -binary -out public.sha256 public.der");
+        let key = self.openssl("base64 -in public.sha256");
+        let mut chromium = Command::new("chromium");
+        chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--disable-dev-shm-usage"]);
+        chromium.args(["--no-first-run", "--disable-sync", "--no-proxy-server"]);
+        chromium.args(["--disable-background-networking", "--disable-component-update"]);
+        // The sandbox does not start as root.
+        chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+        chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
+        chromium.arg(format!("--user-data-dir={}", self.path("profile")));
+        chromium.arg(format!("--ignore-certificate-errors-spki-list={}", key.trim()));
+        chromium
+    }
+
     /// Connects, and completes the handshake.
     #[track_caller]
     pub fn connect(&self, addr: SocketAddr) -> TlsClient {
