@@ -5,6 +5,10 @@
 
 mod chunked;
 mod connection;
+#[cfg(feature = "http2")]
+mod frames;
+#[cfg(feature = "http2")]
+mod http2;
 mod routing;
 mod settings;
 mod tape;
@@ -16,6 +20,8 @@ mod wire;
 
 pub use chunked::chunked;
 pub use connection::connection;
+#[cfg(feature = "http2")]
+pub use http2::http2;
 pub use routing::routing;
 pub use settings::settings;
 #[cfg(feature = "tls")]
@@ -37,6 +43,12 @@ mod tests {
     #[test]
     fn each_request_gets_one_answer_however_it_is_split_and_whenever_a_drain_begins() {
         holds(super::connection, 5000);
+    }
+
+    #[test]
+    #[cfg(feature = "http2")]
+    fn each_stream_that_follows_a_preface_is_answered_however_it_is_split_or_drained() {
+        holds(super::http2, 500);
     }
 
     #[test]
