@@ -85,7 +85,9 @@ impl FeedSender {
     pub fn push<'a>(&self, parts: impl Iterator<Item = &'a [u8]> + Clone) -> io::Result<()> {
         let event = Event::join(parts);
         let mut stream = lock(&self.0);
-        stream.has_ended |= stream.is_full();
+        if stream.is_full() {
+            stream.end();
+        }
         stream.wake();
         if stream.has_ended {
             return Err(io::Error::new(io::ErrorKind::BrokenPipe, "the stream has ended"));
@@ -103,7 +105,7 @@ impl FeedSender {
     /// Refuses further events. Those that were accepted are still sent.
     pub fn end(&self) {
         let mut stream = lock(&self.0);
-        stream.has_ended = true;
+        stream.end();
         stream.wake();
     }
 }
@@ -185,6 +187,15 @@ impl Stream {
         if let Some(account) = self.account.as_ref().filter(|_| count > 0) {
             account.refund(count * ENTRY_OVERHEAD);
         }
+        self.notify_senders();
+    }
+
+    fn end(&mut self) {
+        self.has_ended = true;
+        self.notify_senders();
+    }
+
+    fn notify_senders(&self) {
         if let Some(shrunk) = &self.shrunk {
             shrunk.notify_all();
         }
@@ -268,7 +279,7 @@ impl Feed {
 
     /// Refuses further events. Those that were accepted can still be taken.
     pub fn end(&self) {
-        lock(&self.0).has_ended = true;
+        lock(&self.0).end();
     }
 }
 

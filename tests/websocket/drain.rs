@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use support::{await_refusal, config, ms};
 
-use crate::setup::{Echo, Socket, text_frame};
+use crate::setup::{Echo, Socket, frame, text_frame};
 
 #[test]
 fn the_app_hears_of_a_drain_while_messages_still_flow() {
@@ -98,14 +98,12 @@ fn clients_that_never_answer_read_or_finish_hold_a_drain_up_only_briefly() {
 
 #[test]
 fn a_client_that_never_pauses_does_not_keep_its_socket_open() {
-    let echo = Echo::start(config());
+    let echo = Echo::start(config().grace(ms(120_000)));
     let mut socket = echo.connect();
-    let mut stream = socket.0.get_ref().try_clone().unwrap();
-    let pongs = crate::setup::frame(10, true, [0; 125]).repeat(1000);
-    thread::spawn(move || while std::io::Write::write_all(&mut stream, &pongs).is_ok() {});
+    socket.keep_sending(&frame(10, true, [0; 125]));
     echo.app.life.drain();
     assert_eq!((socket.text().as_str(), socket.close_frame().0), ("draining", 1012));
-    assert!(echo.app.life.wait().is_clean());
+    echo.assert_events(&["Draining", "Closed(1006)"]);
 }
 
 #[test]

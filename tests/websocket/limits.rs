@@ -129,6 +129,14 @@ fn a_client_that_stops_reading_is_dropped() {
 }
 
 #[test]
+fn a_client_that_never_pauses_is_dropped_once_the_app_has_closed_its_socket() {
+    let echo = Echo::start(config());
+    let mut socket = echo.connect();
+    socket.send("close").keep_sending(&frame(2, true, [0; 125]));
+    echo.assert_events(&[r#"Text("close")"#, "Closed(1006)"]);
+}
+
+#[test]
 fn a_socket_keeps_its_place_in_the_limit_of_its_route() {
     let echo =
         Echo::start_with(config().queue_timeout(ms(100)), |routes| routes.concurrency_limit(1));

@@ -3,7 +3,7 @@
 use std::net::Shutdown;
 use std::thread;
 
-use support::{Client, PATIENCE, await_all_read, config, eventually, get};
+use support::{Client, PATIENCE, await_all_read, config, eventually, get, ms};
 use tungstenite::Message;
 use tungstenite::protocol::CloseFrame;
 
@@ -90,6 +90,19 @@ fn a_producer_that_waits_for_room_sends_any_amount() {
     (0..200_u8).for_each(|number| assert!(socket.read().into_data() == [number; 100_000][..]));
     assert_eq!(socket.closed().0, 1000);
     producer.join().unwrap();
+}
+
+#[test]
+fn a_close_ends_the_wait_for_room() {
+    let echo = Echo::start(config().stall_timeout(PATIENCE * 4));
+    let (_socket, sender) = (echo.connect(), echo.sender());
+    while sender.send_binary(&[0; 50_000]).is_ok() && sender.wait_for_room(ms(200)) {}
+    let waiting = sender.clone();
+    let producer = thread::spawn(move || waiting.wait_for_room(PATIENCE * 4));
+    // Time for the producer to begin its wait. The test also passes if it has not.
+    thread::sleep(ms(50));
+    sender.close(1000, "");
+    eventually("the wait ends", || producer.is_finished());
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Barrier};
+use std::thread;
 
 use lameduck::http::StatusCode;
 use lameduck::websocket::{Event, Sender, Upgrade};
@@ -114,6 +115,12 @@ impl Socket {
     pub fn connect(addr: SocketAddr) -> Self {
         Self::open(Client::connect(addr))
     }
+
+    /// Sends `frame` again and again on another thread, until the connection ends.
+    pub fn keep_sending(&self, frame: &[u8]) {
+        let (mut stream, frames) = (self.0.get_ref().try_clone().unwrap(), frame.repeat(10_000));
+        thread::spawn(move || while stream.write_all(&frames).is_ok() {});
+    }
 }
 
 impl<S: Read + Write> Socket<S> {
@@ -161,6 +168,7 @@ impl<S: Read + Write> Socket<S> {
     pub fn close_frame(&mut self) -> (u16, String) {
         match self.read() {
             Message::Close(Some(frame)) => (frame.code.into(), frame.reason.to_string()),
+            Message::Ping(_) => self.close_frame(),
             other => panic!("{other:?} is no Close frame with a code"),
         }
     }

@@ -102,20 +102,25 @@ impl WebSocket {
         if self.unsent_replies <= LOW_BACKLOG {
             self.exchange.start_callback(&mut self.inbox, context, turn);
         }
+        // This comes first, so that a client can't put off its deadlines by never pausing.
+        let is_ending = ends_at.is_some_and(|at| now >= at);
+        let client_deadline = match self.await_client(is_ending, parts, context, now) {
+            Step::Break(Stop::EndTurn(TurnEnd::Wait(deadline))) => deadline,
+            end => return end,
+        };
         if turn.has_inline_job() {
             // The callback is about to run, and a turn follows it.
             self.feed.forget_waker();
             return step::wait(None);
         }
-        let is_blocked = !self.output.is_empty();
-        let Step::Break(Stop::EndTurn(TurnEnd::Wait(input_deadline))) = input else { return input };
-        if !is_blocked && (has_more_output || self.inbox.socket.has_control_frames()) {
-            return Step::Continue(());
+        let can_write =
+            self.output.is_empty() && (has_more_output || self.inbox.socket.has_control_frames());
+        match input {
+            Step::Break(Stop::EndTurn(TurnEnd::Wait(_))) if can_write => Step::Continue(()),
+            _ => input.map_break(|stop| {
+                stop.no_later_than(client_deadline).no_later_than(ends_at.filter(|_| !is_ending))
+            }),
         }
-        let is_ending = ends_at.is_some_and(|at| now >= at);
-        self.await_client(is_ending, parts, context, now).map_break(|stop| {
-            stop.no_later_than(input_deadline).no_later_than(ends_at.filter(|_| !is_ending))
-        })
     }
 
     /// Tells the app of a drain, and begins to close when that is due. Returns when it is.
@@ -227,7 +232,11 @@ impl WebSocket {
             }
             if has_read || must_look {
                 self.inbox.decode();
-                return Step::Continue(());
+                // One read can hold ten thousand frames, so the other connections go next.
+                return match parts.transport.is_readable() {
+                    true => Step::Break(Stop::EndTurn(TurnEnd::Yield)),
+                    false => Step::Continue(()),
+                };
             }
         }
         self.await_input(parts, context, now)
