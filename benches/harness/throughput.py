@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import programs
-from .client import HELLO, Exchange
+from .client import Exchange
 from .model import OUTPUT, Failure, Load, Metric, Sample
 from .process import Running
 
 SCRIPT = Path(__file__).with_suffix(".lua")
 REQUEST = OUTPUT / "request"
 WARM_UP = 0.25
+TLS_WARM_UP = 0.75
 
 
 @dataclass(frozen=True)
@@ -49,28 +50,46 @@ class Throughput:
 
 
 @dataclass(frozen=True)
-class Http2:
-    """Hello by prior knowledge, with `streams` requests under way on each connection."""
+class H2load:
+    """HTTP/2 by prior knowledge, with `streams` requests under way on each connection, or HTTP/1.1.
 
-    connections: int
-    streams: int
+    Unlike wrk, h2load keeps its connections after the warm-up, so no TLS handshake is measured.
+    """
+
+    exchange: Exchange
+    connections: int = 64
+    streams: int = 1
+    http1: bool = False
 
     def __call__(self, running: Running, load: Load) -> Sample:
         with running.connect() as connection:
-            connection.use_http2()
+            if self.http1:
+                connection.check(self.exchange, 1)
+            else:
+                connection.use_http2()
+        warm_up = TLS_WARM_UP if running.server.is_tls else WARM_UP
         command = [
             programs.require("h2load", "nghttp2-client"),
             *(f"-t{load.wrk_threads}", f"-c{self.connections}", f"-m{self.streams}"),
-            *(f"-D{load.seconds}", running.url(HELLO.target)),
+            *(["--h1"] if self.http1 else []),
+            *(f"--warm-up-time={warm_up * 1000:.0f}ms", f"-D{load.seconds}"),
+            running.url(self.exchange.target),
         ]
-        output, cpu = _run(running, command)
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as client:
+            lines = client.stdout or ()
+            if not any("duration is started" in line for line in lines):
+                raise Failure("h2load ended during its warm-up")
+            cpu = running.cpu_seconds()
+            output = "".join(lines)
+        cpu = running.cpu_seconds() - cpu
         totals = re.search(r"(?s)(\d+) succeeded, (\d+) failed.*\((\d+)\) data", output)
         if not totals:
             raise Failure(f"h2load printed no totals: {output[-200:]}")
         requests, failed, data = map(int, totals.groups())
         if not requests or failed:
             raise Failure(f"{failed} requests failed, and {requests} succeeded")
-        if abs(data / len(HELLO.expected) - requests) > self.connections * self.streams:
+        # The bytes of the warm-up are counted too.
+        if data / len(self.exchange.expected) < requests - self.connections * self.streams:
             raise Failure(f"{requests} responses came to {data} bytes")
         return {Metric.RATE: requests / load.seconds, Metric.CPU: cpu / requests * 1e6}
 

@@ -27,7 +27,7 @@ from .servers import (
     WEBSOCKET,
     WORKERS,
 )
-from .throughput import Http2, Throughput, WebSocketEcho
+from .throughput import H2load, Throughput, WebSocketEcho
 
 ECHOED = bytes(range(256)) * 16
 MIB = 1 << 20
@@ -115,11 +115,18 @@ PROTOCOLS = (
         "features", "Hello, with the features on and off", Throughput(HELLO), (FULL, LAMEDUCK)
     ),
     Workload("metrics", "Hello, with metrics counted and not", Throughput(HELLO), (METRICS, FULL)),
-    Workload("tls", "Hello over TLS", Throughput(HELLO), (FULL, RUSTLS), TLS_ENV),
-    Workload("tls-large", "A 1 MiB response over TLS", Throughput(LARGE), (FULL, RUSTLS), TLS_ENV),
+    Workload("tls", "Hello over TLS", H2load(HELLO, http1=True), (FULL, RUSTLS), TLS_ENV),
+    Workload(
+        "tls-large", "A 1 MiB response over TLS", H2load(LARGE, http1=True), (FULL, RUSTLS), TLS_ENV
+    ),
     Workload("tls-idle", "1,000 idle TLS connections", Idle(1000), (FULL, RUSTLS), TLS_ENV),
-    Workload("http2", "Hello over HTTP/2, 64 connections", Http2(64, 1), (FULL, HTTP2)),
-    Workload("http2-streams", "The same, 8 connections of 16 streams", Http2(8, 16), (FULL, HTTP2)),
+    Workload("http2", "Hello over HTTP/2, 64 connections", H2load(HELLO), (FULL, HTTP2)),
+    Workload(
+        "http2-streams",
+        "The same, 8 connections of 16 streams",
+        H2load(HELLO, 8, 16),
+        (FULL, HTTP2),
+    ),
     Workload(
         "http2-idle",
         "2,000 idle HTTP/2 connections",
