@@ -14,6 +14,11 @@ use std::time::{Duration, Instant};
 /// that a flood of long jobs gets more threads only slowly.
 const OVERDUE_AFTER: Duration = Duration::from_millis(20);
 
+/// After this long a job is overdue whatever is usual for its class, as long as fewer than
+/// [`LONG_JOBS_PER_CPU`] are. Otherwise a few long jobs would make long waits look usual.
+const LONG_JOB: Duration = Duration::from_secs(1);
+const LONG_JOBS_PER_CPU: usize = 4;
+
 /// The pause between samples, except while the limit is rising.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -79,8 +84,10 @@ impl Concurrency {
 
     /// Stops counting a job that has run for `age`, if that makes it overdue.
     pub fn mark_if_overdue(&mut self, age: Duration) -> bool {
-        let patience = OVERDUE_AFTER * u32::try_from(self.overdue + 1).unwrap_or(u32::MAX);
-        let is_overdue = age >= patience.max(self.usual_time * 4);
+        let shortest = OVERDUE_AFTER * u32::try_from(self.overdue + 1).unwrap_or(u32::MAX);
+        let is_unusual = age >= shortest.max(self.usual_time * 4);
+        let is_long = age >= LONG_JOB && self.overdue < LONG_JOBS_PER_CPU * self.cpus;
+        let is_overdue = is_unusual || is_long;
         if is_overdue {
             self.counted -= 1;
             self.overdue += 1;
@@ -162,5 +169,19 @@ mod tests {
         }
         class.job_started();
         assert!(!class.mark_if_overdue(usual));
+    }
+
+    #[test]
+    fn very_long_jobs_make_room_for_a_few_more_even_once_they_are_usual() {
+        let mut class = Concurrency::new(1);
+        for _ in 0..20 {
+            class.job_started();
+            class.job_finished(Duration::from_secs(10), false);
+        }
+        let overdue = (0..10).take_while(|_| {
+            class.job_started();
+            class.mark_if_overdue(LONG_JOB)
+        });
+        assert_eq!(overdue.count(), LONG_JOBS_PER_CPU);
     }
 }

@@ -20,7 +20,7 @@ const CALM_TICKS: u32 = 100;
 const CALM_TICK: Duration = Duration::from_millis(8);
 
 /// How much longer a job that a tick has found running may keep its loop from polling.
-const PATIENCE: Duration = Duration::from_micros(100);
+const INLINE_TIME_LIMIT: Duration = Duration::from_micros(100);
 
 /// Runs until `must_end` is set and the alarm is rung.
 pub(super) fn run<C: Connection>(dispatcher: &Dispatcher<C>, must_end: &AtomicBool) {
@@ -60,7 +60,7 @@ fn reassign_overdue_loops<C: Connection>(dispatcher: &Dispatcher<C>, sequences: 
     if !sequences.iter().copied().any(InlineSlot::is_running) {
         return;
     }
-    thread::sleep(PATIENCE);
+    thread::sleep(INLINE_TIME_LIMIT);
     let scheduler = &dispatcher.scheduler;
     for (index, (slot, &seen)) in scheduler.inline_slots.iter().zip(sequences).enumerate() {
         let is_overdue = InlineSlot::is_running(seen) && slot.sequence() == seen;

@@ -330,10 +330,10 @@ impl<T> Pool<T> {
         drop(never_run);
     }
 
-    /// Returns whether every thread has ended within `patience`.
-    pub fn await_threads(&self, patience: Duration) -> bool {
+    /// Returns whether every thread has ended within `timeout`.
+    pub fn await_threads(&self, timeout: Duration) -> bool {
         let state = lock(&self.state);
-        let waited = self.thread_exited.wait_timeout_while(state, patience, |it| it.threads > 0);
+        let waited = self.thread_exited.wait_timeout_while(state, timeout, |it| it.threads > 0);
         waited.unwrap_or_else(PoisonError::into_inner).0.threads == 0
     }
 }

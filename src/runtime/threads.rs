@@ -20,10 +20,10 @@ use super::scheduler::{Polls, Scheduler};
 use crate::net;
 
 /// How long stopping waits for threads that are in no job. They do end, however busy the machine is.
-const PATIENCE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long stopping waits if a thread is in a job, which may never end.
-const PATIENCE_WITH_JOBS: Duration = Duration::from_millis(50);
+const STOP_TIMEOUT_WITH_JOBS: Duration = Duration::from_millis(50);
 
 /// What a runtime is made from.
 pub(crate) struct RuntimeSetup<C: Connection> {
@@ -122,7 +122,7 @@ impl<C: Connection> Runtime<C> {
         let is_first_call = !self.dispatcher.is_stopping.swap(true, SeqCst);
         scheduler.mailboxes.iter().for_each(|mailbox| mailbox.wake_loop());
         if !lock(&self.pool_threads).is_empty() {
-            let _closed_or_late = self.loops_closed.recv_timeout(PATIENCE);
+            let _closed_or_late = self.loops_closed.recv_timeout(STOP_TIMEOUT);
         }
         if !is_first_call {
             return;
@@ -132,9 +132,10 @@ impl<C: Connection> Runtime<C> {
         self.monitor_must_end.store(true, SeqCst);
         scheduler.pool.monitor_alarm.ring();
         let mut threads = Vec::from_iter(lock(&self.monitor_thread).take());
-        let patience = if scheduler.load().running > 0 { PATIENCE_WITH_JOBS } else { PATIENCE };
+        let timeout =
+            if scheduler.load().running > 0 { STOP_TIMEOUT_WITH_JOBS } else { STOP_TIMEOUT };
         scheduler.pool.tell_threads_to_end();
-        if scheduler.pool.await_threads(patience) {
+        if scheduler.pool.await_threads(timeout) {
             threads.append(&mut lock(&self.pool_threads));
         }
         threads.into_iter().for_each(|thread| _ = thread.join());
