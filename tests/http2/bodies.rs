@@ -176,6 +176,20 @@ fn a_body_over_the_limit_gets_all_of_its_413_and_then_a_reset_with_no_error() {
 }
 
 #[test]
+fn a_client_that_stops_sending_when_it_is_refused_gets_no_reset() {
+    let app = App::start(config(), routes());
+    let mut client = Client::connect(app.addr);
+    // On a busy machine, the client may be too late for some of these.
+    eventually("a refusal comes with no reset", || {
+        let id = client.start_post("/echo", &[("expect", "more")]);
+        assert_eq!(client.reply(id).whole().0, 417);
+        client.end(id);
+        client.round_trip();
+        client.so_far(id).reset.is_none()
+    });
+}
+
+#[test]
 fn an_upload_gets_one_window_until_its_handler_reads_and_holds_up_no_other() {
     let latch = Latch::default();
     let waiter = latch.clone();

@@ -12,7 +12,8 @@ use crate::setup::{MIB, noise, routes};
 #[track_caller]
 pub fn stdout_of(command: &mut Command) -> Vec<u8> {
     let Output { status, stdout, stderr } = command.output().unwrap();
-    assert!(status.success(), "{command:?}: {}", String::from_utf8_lossy(&stderr));
+    let printed = || [&stdout, &stderr].map(|bytes| String::from_utf8_lossy(bytes)).concat();
+    assert!(status.success(), "{command:?}: {}", printed());
     stdout
 }
 

@@ -101,6 +101,12 @@ impl Connection {
                 || (self.is_blocked && may_write))
     }
 
+    /// h2 asks for a poll whenever a closed stream is dropped, though it then has nothing to send. Call
+    /// this only if that was all, and no stream is left: h2 asks again only after the next poll.
+    pub fn skip_poll(&mut self) {
+        self.shared.is_woken.store(false, Relaxed);
+    }
+
     fn has_next_batch(&self) -> bool {
         self.unread == 0 && !self.backlog.is_empty()
     }

@@ -11,6 +11,7 @@ use h2::Reason;
 
 use super::endless::EndlessStreams;
 use super::go_away::{GoAway, preface_deadline};
+use super::lingering::LingeringStreams;
 use super::siblings::Siblings;
 use super::stream::{Stream, earlier};
 use crate::lifecycle::WorkKind;
@@ -49,6 +50,7 @@ pub(in crate::server) struct Http2 {
     streams: Vec<Stream>,
     siblings: Siblings,
     endless: EndlessStreams,
+    lingering: LingeringStreams,
     has_had_stream: bool,
     /// When the last stream ended, or the connection began. No other frame renews it.
     idle_since: Instant,
@@ -70,6 +72,7 @@ impl Http2 {
             streams: Vec::new(),
             siblings: Siblings::default(),
             endless: EndlessStreams::default(),
+            lingering: LingeringStreams::default(),
             has_had_stream: false,
             idle_since: now,
             go_away: None,
@@ -106,6 +109,7 @@ impl Http2 {
             let Some(stalls_at) = parts.await_delivery(context, now) else { return step::close() };
             deadline = earlier(deadline, Some(stalls_at));
         }
+        deadline = earlier(deadline, self.lingering.reset_expired(now));
         deadline = earlier(deadline, self.check_timeouts(parts, context, now));
         if has_read && parts.transport.is_readable() {
             // A buffer full of small frames is as much work as one turn should be.
@@ -202,6 +206,10 @@ impl Http2 {
                 let has_too_many =
                     streams.len() >= STREAMS_WHEN_OVERDRAWN && context.app.budget.is_overdrawn(0);
                 let refusal = has_too_many.then_some(NO_MEMORY);
+                if streams.is_empty() {
+                    // Most often there is only one, and a small allocation is the quicker kind.
+                    streams.reserve_exact(1);
+                }
                 streams.push(Stream::begin(new, refusal, parts, context, now));
                 // The connection must not end by an earlier stream's schedule under this one.
                 parts.endless = None;
@@ -233,14 +241,22 @@ impl Http2 {
         turn: &mut Turn<'_>,
     ) -> bool {
         let (before, now) = (self.streams.len(), turn.now());
+        let had_work = self.http.has_work(true);
         for stream in self.streams.extract_if(.., |stream| stream.is_over(is_flushed)) {
             self.endless.stream_ended(stream.schedule, context, now);
-            stream.end(is_flushed, &mut self.siblings, parts, context, turn);
+            if let Some(responder) =
+                stream.end(is_flushed, &mut self.siblings, parts, context, turn)
+            {
+                self.lingering.add(responder, now);
+            }
         }
         if before > 0 && self.streams.is_empty() {
             self.streams = Vec::new();
             self.idle_since = now;
             self.endless.hand_over_schedule(parts, now);
+            if !had_work && self.lingering.is_empty() {
+                self.http.skip_poll();
+            }
         }
         self.streams.len() < before
     }

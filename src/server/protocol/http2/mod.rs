@@ -3,6 +3,7 @@
 mod driver;
 mod endless;
 mod go_away;
+mod lingering;
 mod siblings;
 mod stream;
 

@@ -36,6 +36,8 @@ pub(super) struct Stream {
     client: StreamClient,
     /// `None` once no more of it is wanted.
     body: Option<RequestBody>,
+    /// The end of the request has been seen.
+    has_whole_request: bool,
     responder: Responder,
     stage: StreamStage,
     upload: Option<Upload>,
@@ -113,6 +115,7 @@ impl Stream {
             exchange,
             client: StreamClient(client),
             body: None,
+            has_whole_request: body.has_ended(),
             responder,
             stage: StreamStage::AwaitingResponse,
             upload: None,
@@ -237,6 +240,7 @@ impl Stream {
             None => {}
         }
         if body.has_ended() {
+            self.has_whole_request = true;
             self.body = None;
             return Ok(None);
         }
@@ -404,6 +408,7 @@ impl Stream {
             && self.responder.unsent() > 0
     }
 
+    /// Returns the responder if the client may still be sending a request that has had its answer.
     pub fn end(
         mut self,
         is_flushed: bool,
@@ -411,15 +416,17 @@ impl Stream {
         parts: &mut ConnectionParts,
         context: &mut Context,
         turn: &mut Turn<'_>,
-    ) {
+    ) -> Option<Responder> {
         self.count_sent(siblings);
-        let Self { mut exchange, client, responder, stage, .. } = self;
+        let Self { mut exchange, client, responder, stage, has_whole_request, .. } = self;
         drop(client);
-        if is_flushed && matches!(stage, StreamStage::SendingBody) {
+        let is_complete = is_flushed && matches!(stage, StreamStage::SendingBody);
+        if is_complete {
             exchange.mark_complete();
         }
         exchange.discount_unsent(responder.unsent());
         parts.end_exchange(exchange, context, turn);
+        (is_complete && !has_whole_request).then_some(responder)
     }
 
     /// The memory that neither the request's charge nor the response's covers.
