@@ -117,6 +117,10 @@ impl runtime::Connection for Connection {
     }
 
     fn deliver(&mut self, JobOutput { exchange: id, outcome }: JobOutput) {
+        #[cfg(feature = "websocket")]
+        if let Some(Protocol::WebSocket(driver)) = &mut self.protocol {
+            return driver.deliver(outcome);
+        }
         let open = self.protocol.as_mut().and_then(|protocol| protocol.exchange(id));
         let mut ended = self.parts.ended.iter_mut().map(Box::as_mut);
         if let Some(exchange) = open.or_else(|| ended.find(|exchange| exchange.id() == id)) {

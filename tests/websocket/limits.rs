@@ -157,6 +157,22 @@ fn sockets_count_as_connections_and_are_never_closed_to_make_room() {
 }
 
 #[test]
+fn middleware_learns_of_the_end_when_the_socket_has_closed() {
+    let (report, endings) = std::sync::mpsc::channel();
+    let echo = Echo::start_with(config(), |routes| {
+        routes.wrap(move |req, next| {
+            let report = report.clone();
+            Ok(next.run(req).on_end(move |ending| report.send(ending.is_complete()).unwrap()))
+        })
+    });
+    let mut socket = echo.connect();
+    assert_eq!(socket.send("open").text(), "open");
+    assert!(endings.try_recv().is_err());
+    drop(socket);
+    assert_eq!(endings.recv_timeout(support::PATIENCE), Ok(true));
+}
+
+#[test]
 fn the_admin_pages_show_a_socket() {
     let echo = Echo::start(config());
     let _socket = echo.connect();

@@ -1,7 +1,5 @@
 //! WebSockets, on real sockets.
 
-#![cfg(feature = "websocket")]
-
 mod deploys;
 mod drain;
 mod handshake;

@@ -104,6 +104,7 @@ impl Drop for RoutePlace {
         let mut places = lock(&self.limit.places);
         if self.status() == PlaceStatus::Admitted {
             let next = match self.limit.max_waiting {
+                _ if places.waiting.is_empty() => None,
                 Some(_) => places.waiting.pop(Instant::now()),
                 None => places.waiting.pop_oldest(Instant::now()),
             };

@@ -53,7 +53,7 @@ impl Exchange {
     /// Returns true once nothing of this exchange is left to run.
     pub fn poll_ended(&mut self, context: &mut Context, turn: &mut Turn<'_>) -> bool {
         #[cfg(feature = "websocket")]
-        if self.inbox.is_some() && !self.poll_inbox(context, turn) {
+        if !self.poll_inbox(context, turn) {
             return false;
         }
         match self.outcome.take() {

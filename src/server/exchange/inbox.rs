@@ -7,10 +7,11 @@ use std::time::Instant;
 use crate::lifecycle::WorkKind;
 use crate::message::websocket::Callback;
 use crate::proto::websocket::{Connection, InputEnd};
+use crate::runtime::JobKind;
 use crate::server::admission::{Charge, PlaceStatus, RoutePlace};
 use crate::server::callback_job::{CallbackJob, Notice};
 use crate::server::context::Context;
-use crate::server::job::Turn;
+use crate::server::job::{ExchangeId, Job, Turn, Work};
 
 /// The most messages that are decoded ahead, and that one job handles. The rest wait as bytes, which
 /// is far smaller for short messages.
@@ -18,6 +19,8 @@ const BATCH: usize = 32;
 
 pub(in crate::server) struct Inbox {
     pub socket: Connection,
+    /// The exchange that opened the socket, to which its jobs belong.
+    pub(super) exchange: ExchangeId,
     notices: VecDeque<Notice>,
     /// `None` while a job has it, and once it has been told of the close.
     callback: Option<Box<Callback>>,
@@ -29,15 +32,16 @@ pub(in crate::server) struct Inbox {
 }
 
 impl Inbox {
-    pub(super) fn new(socket: Connection, callback: Callback) -> Self {
-        Self {
+    pub(super) fn new(exchange: ExchangeId, socket: Connection, callback: Callback) -> Box<Self> {
+        Box::new(Self {
+            exchange,
             socket,
             notices: VecDeque::new(),
             callback: Some(Box::new(callback)),
             place: None,
             in_job: 0,
             charge: Charge::default(),
-        }
+        })
     }
 
     /// Decodes messages until a batch waits. Returns whether it stopped for lack of input.
@@ -82,25 +86,25 @@ impl Inbox {
         self.socket.memory() + self.in_job + self.notices.iter().map(Notice::memory).sum::<usize>()
     }
 
-    /// Returns a job for the notices that wait, once the callback is free and has a place. Such a job
+    /// Starts a job for the notices that wait, once the callback is free and has a place. Such a job
     /// is never refused. It is the places that keep callbacks from crowding out requests.
-    pub(super) fn next_job(&mut self, context: &Context, turn: &Turn<'_>) -> Option<CallbackJob> {
+    pub fn start_callback(&mut self, context: &Context, turn: &mut Turn<'_>) {
         if self.notices.is_empty() || self.callback.is_none() {
-            return None;
+            return;
         }
         let (place, _) = self.place.get_or_insert_with(|| {
             (context.admission.callbacks.enter(|| turn.waker(), turn.now()), turn.now())
         });
-        (place.status() == PlaceStatus::Admitted).then(|| {
+        if place.status() == PlaceStatus::Admitted {
             self.in_job = self.notices.iter().map(Notice::memory).sum();
-            CallbackJob {
-                callback: self.callback.take(),
-                notices: std::mem::take(&mut self.notices),
-            }
-        })
+            let notices = std::mem::take(&mut self.notices);
+            let work = Work::CallBack(CallbackJob { callback: self.callback.take(), notices });
+            let kind = JobKind::Continuation { may_run_inline: true };
+            turn.spawn(Job { exchange: self.exchange, work }, kind);
+        }
     }
 
-    pub(super) fn job_ended(&mut self, CallbackJob { callback, mut notices }: CallbackJob) {
+    pub fn job_ended(&mut self, CallbackJob { callback, mut notices }: CallbackJob) {
         (self.callback, self.place, self.in_job) = (callback, None, 0);
         if !notices.is_empty() {
             notices.append(&mut self.notices);

@@ -9,7 +9,7 @@
 //! | `expected_body`, then `start_handler` or `start_upload` | `receiving.rs` | Only if the exchange still needs a handler. |
 //! | `poll_response` | `waiting.rs` | Until it gives the response. |
 //! | `start_body`, then `poll_body` | `sending.rs` | Until the body has ended. |
-//! | `upgrade`, then `start_callback` and `finish_callback` | `upgrade.rs` | In place of a body, for a WebSocket. |
+//! | `upgrade`, and `restore` when the socket has closed | `upgrade.rs` | In place of a body, for a WebSocket. |
 //! | `end`, then `poll_ended` | `ending.rs` | At any point. The user's code may still be running. |
 //!
 //! The connection passes each job's outcome to `deliver`, and is given a turn whenever it is worth
@@ -35,5 +35,5 @@ pub(super) use state::Exchange;
 pub(super) use stream_schedule::StreamSchedule;
 pub(super) use summary::Summary;
 #[cfg(feature = "websocket")]
-pub(super) use upgrade::Upgraded;
+pub(super) use upgrade::{SocketExchange, Upgraded};
 pub(super) use waiting::ResponseStatus;

@@ -9,8 +9,6 @@ use bytes::Bytes;
 use super::closing::{LINGER_AFTER_ANSWER, LINGER_AFTER_REFUSAL};
 use super::output::Output;
 use super::parts::ConnectionParts;
-#[cfg(feature = "websocket")]
-use super::step::Handover;
 use super::step::{self, Step, Stop, Transition};
 use crate::lifecycle::WorkKind;
 use crate::message::{Peer, Rejection, Response};
@@ -381,14 +379,14 @@ impl Http1 {
     fn upgrade(
         &mut self,
         response: Response,
-        mut exchange: Box<Exchange>,
+        exchange: Box<Exchange>,
         context: &mut Context,
         turn: &Turn<'_>,
     ) -> Step {
         let date = context.date.get(turn.now());
         let unread = self.http.switch_protocols(&response, date, self.output.buffer());
         let upgraded = exchange.upgrade(response, &unread, context, turn);
-        let handover = Handover { exchange, upgraded, output: std::mem::take(&mut self.output) };
+        let handover = (upgraded, std::mem::take(&mut self.output));
         Step::Break(Stop::Switch(Transition::WebSocket(Box::new(handover))))
     }
 

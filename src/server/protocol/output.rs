@@ -21,7 +21,7 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub(super) struct Output {
+pub(in crate::server) struct Output {
     bytes: Vec<u8>,
     /// A large body, which follows `bytes` without being copied there.
     tail: Bytes,

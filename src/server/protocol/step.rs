@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 #[cfg(feature = "websocket")]
 use super::output::Output;
 use crate::runtime::TurnEnd;
-#[cfg(any(feature = "tls", feature = "websocket"))]
+#[cfg(feature = "tls")]
 use crate::server::exchange::Exchange;
 #[cfg(feature = "websocket")]
 use crate::server::exchange::Upgraded;
@@ -32,22 +32,13 @@ pub(in crate::server) enum Transition {
     /// The client has chosen HTTP/2. `unread` comes before what is still in the transport.
     #[cfg(feature = "http2")]
     Http2 { unread: bytes::Bytes },
-    /// A handler has accepted an upgrade.
+    /// A handler has accepted an upgrade. The socket has been given the bytes that came behind the
+    /// request, and the output ends with the 101.
     #[cfg(feature = "websocket")]
-    WebSocket(Box<Handover>),
+    WebSocket(Box<(Upgraded, Output)>),
     /// Send the refusal in `exchange`, for the plain request that begins with `received`.
     #[cfg(feature = "tls")]
     Http1Refusal { exchange: Box<Exchange>, received: Vec<u8> },
-}
-
-/// What HTTP/1 gives to a WebSocket.
-#[cfg(feature = "websocket")]
-pub(in crate::server) struct Handover {
-    pub(super) exchange: Box<Exchange>,
-    /// It has been given the bytes that came behind the request.
-    pub(super) upgraded: Upgraded,
-    /// It ends with the 101.
-    pub(super) output: Output,
 }
 
 impl Stop {

@@ -25,7 +25,7 @@ pub(in crate::server) enum Protocol {
     #[cfg(feature = "http2")]
     Http2(Box<Http2>),
     #[cfg(feature = "websocket")]
-    WebSocket(Box<WebSocket>),
+    WebSocket(WebSocket),
     Closing(Closing),
 }
 
@@ -51,7 +51,9 @@ impl Protocol {
             #[cfg(feature = "http2")]
             Transition::Http2 { unread } => Self::Http2(Http2::new(unread, now)),
             #[cfg(feature = "websocket")]
-            Transition::WebSocket(handover) => Self::WebSocket(WebSocket::new(*handover)),
+            Transition::WebSocket(handover) => {
+                Self::WebSocket(WebSocket::new(handover.0, handover.1))
+            }
             Transition::Closing { linger_timeout } => {
                 Self::Closing(Closing::new(linger_timeout, parts, now))
             }
@@ -110,9 +112,7 @@ impl Protocol {
             #[cfg(feature = "http2")]
             Self::Http2(driver) => driver.exchange(id),
             #[cfg(feature = "websocket")]
-            Self::WebSocket(driver) => {
-                Some(driver.exchange()).filter(|exchange| exchange.id() == id)
-            }
+            Self::WebSocket(_) => None,
             Self::Closing(_) => None,
         }
     }
@@ -126,7 +126,7 @@ impl Protocol {
             #[cfg(feature = "http2")]
             Self::Http2(driver) => driver.summarize(parts, list),
             #[cfg(feature = "websocket")]
-            Self::WebSocket(driver) => driver.summarize(list),
+            Self::WebSocket(driver) => driver.summarize(parts, list),
             Self::Closing(driver) => list.push(driver.summary(parts)),
         }
     }
@@ -143,5 +143,15 @@ impl Protocol {
             Self::WebSocket(_) => None,
             Self::Closing(driver) => driver.evictable_since(),
         }
+    }
+}
+
+#[cfg(all(test, feature = "websocket"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_websocket_fits_in_the_room_that_every_connection_has_for_http1() {
+        assert!(size_of::<WebSocket>() < size_of::<Http1>());
     }
 }

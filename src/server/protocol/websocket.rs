@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use super::closing::{LINGER_AFTER_ANSWER, LINGER_AFTER_REFUSAL};
 use super::output::Output;
 use super::parts::ConnectionParts;
-use super::step::{self, Handover, Step, Stop, Transition};
+use super::step::{self, Step, Stop, Transition};
 use crate::lifecycle::WorkKind;
 use crate::message::websocket::{LOW_BACKLOG, Sender, code};
 use crate::message::{Feed, FeedOutput};
@@ -24,8 +24,8 @@ use crate::proto::Pace;
 use crate::proto::websocket::{Failure, InputEnd, Wait};
 use crate::runtime::TurnEnd;
 use crate::server::context::Context;
-use crate::server::exchange::{Exchange, Inbox, StreamSchedule, Summary, Upgraded};
-use crate::server::job::{SMALL_BODY, Turn};
+use crate::server::exchange::{Inbox, SocketExchange, StreamSchedule, Summary, Upgraded};
+use crate::server::job::{Outcome, SMALL_BODY, Turn};
 
 /// How long a socket that is being closed waits for a client that makes no progress.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
@@ -37,8 +37,8 @@ const LAST_BYTES: usize = 1 << 20;
 const SMALL_READ: usize = 1 << 10;
 
 pub(in crate::server) struct WebSocket {
-    exchange: Box<Exchange>,
-    inbox: Inbox,
+    exchange: SocketExchange,
+    inbox: Box<Inbox>,
     feed: Feed,
     sender: Sender,
     waker: Waker,
@@ -67,9 +67,9 @@ enum Phase {
 }
 
 impl WebSocket {
-    pub(super) fn new(Handover { exchange, upgraded, output }: Handover) -> Box<Self> {
-        let Upgraded { inbox, feed, sender, waker, schedule } = upgraded;
-        Box::new(Self {
+    pub(super) fn new(upgraded: Upgraded, output: Output) -> Self {
+        let Upgraded { exchange, inbox, feed, sender, waker, schedule } = upgraded;
+        Self {
             exchange,
             inbox,
             unsent_replies: feed.backlog(),
@@ -81,7 +81,7 @@ impl WebSocket {
             phase: Phase::Open,
             has_announced_drain: false,
             closing_pace: None,
-        })
+        }
     }
 
     pub(super) fn step(
@@ -91,16 +91,13 @@ impl WebSocket {
         turn: &mut Turn<'_>,
     ) -> Step {
         let now = turn.now();
-        if self.exchange.finish_callback(&mut self.inbox) {
-            self.unsent_replies = self.feed.backlog();
-        }
         let ends_at = self.follow_drain(context, now);
         let has_more_output = self.write(parts, context, now);
         let input = self.read(parts, context, now);
         self.inbox.force_charge(context);
 
         if self.unsent_replies <= LOW_BACKLOG {
-            self.exchange.start_callback(&mut self.inbox, context, turn);
+            self.inbox.start_callback(context, turn);
         }
         // This comes first, so that a client can't put off its deadlines by never pausing.
         let is_ending = ends_at.is_some_and(|at| now >= at);
@@ -345,27 +342,33 @@ impl WebSocket {
                 break;
             }
         }
-        let Self { mut exchange, mut inbox, feed, .. } = self;
+        let Self { exchange, mut inbox, feed, .. } = self;
         drop(feed);
         inbox.socket.close(code::LOST, "");
         inbox.socket.take_control_frames();
         inbox.socket.receive(&[]);
-        exchange.adopt_inbox(inbox);
+        let exchange = exchange.restore(inbox, &parts.client, context);
         parts.end_exchange(exchange, context, turn);
     }
 
-    pub(super) fn exchange(&mut self) -> &mut Exchange {
-        &mut self.exchange
+    /// Takes the outcome of the callback's job. The connection has no other job while it is open.
+    pub fn deliver(&mut self, outcome: Outcome) {
+        let Outcome::CalledBack(job) = outcome else {
+            unreachable!("earlier exchanges have ended")
+        };
+        self.inbox.job_ended(job);
+        self.unsent_replies = self.feed.backlog();
     }
 
     /// Lists the socket, which is never counted as lost, and its callback, which may be.
-    pub(super) fn summarize(&self, list: &mut Vec<Summary>) {
-        list.push(self.exchange.summary());
+    pub(super) fn summarize(&self, parts: &ConnectionParts, list: &mut Vec<Summary>) {
+        let socket = || self.exchange.summary(&parts.client);
+        list.push(socket());
         if let Some((kind, since)) = self.inbox.work() {
-            list.push(Summary { kind, since, ..self.exchange.summary() });
+            list.push(Summary { kind, since, ..socket() });
         } else if self.inbox.has_notices() {
             // They wait for the client to take the replies to earlier ones.
-            list.push(Summary { kind: WorkKind::Queued, ..self.exchange.summary() });
+            list.push(Summary { kind: WorkKind::Queued, ..socket() });
         }
     }
 }
