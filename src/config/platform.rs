@@ -25,7 +25,8 @@ pub enum Platform {
     Nomad,
     /// Google Cloud Run: SIGTERM, and 10 s.
     CloudRun,
-    /// Any other platform, or a terminal. Nothing is assumed.
+    /// Any other platform, or a terminal. Nothing is assumed, and setting it turns off the
+    /// notifications to systemd.
     None,
 }
 

@@ -18,10 +18,14 @@ pub(super) struct Systemd {
 }
 
 impl Systemd {
-    /// A program that makes its settings in code may speak to systemd itself, so it is left to that
-    /// unless it names the platform.
+    /// A program may send its own notifications. So none are sent if the platform is set to none, or if
+    /// the settings were made in code and do not name systemd.
     pub fn new(config: &Config, is_main_process: bool) -> Self {
-        let is_wanted = config.is_from_env || config.platform == Platform::Systemd;
+        let is_wanted = match config.platform {
+            Platform::Systemd => true,
+            Platform::None => config.platform_is_detected,
+            _ => config.is_from_env,
+        };
         let socket = if is_wanted { NotifySocket::from_env() } else { Ok(None) };
         let socket = socket.inspect_err(|error| warn!("NOTIFY_SOCKET is ignored: {error}"));
         Self { socket: socket.unwrap_or_default(), is_main_process: Mutex::new(is_main_process) }

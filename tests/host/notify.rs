@@ -49,6 +49,14 @@ fn each_state_is_reported_in_order() {
 }
 
 #[test]
+fn nothing_is_reported_if_the_platform_is_set_to_none() {
+    let mut command = Command::new(hello());
+    let manager = Manager::of(command.env("LAMEDUCK_PLATFORM", "none"));
+    Service::start(&mut command, Stdio::null()).stop();
+    assert_eq!(manager.next_within(ms(1)), None);
+}
+
+#[test]
 fn a_reload_changes_the_main_process_and_a_failed_one_says_why() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("app");
