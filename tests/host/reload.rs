@@ -229,7 +229,7 @@ fn an_embedder_reloads_all_its_servers_with_a_method_and_announces_nothing() {
         });
         let (first, second) = (Server::bind(&config, &life)?, Server::bind(&config, &life)?);
         assert!(first.reload().unwrap_err().to_string().contains("not ready yet"));
-        eprintln!("the servers are at {} {}", first.local_addr(), second.local_addr());
+        log::info!("the servers are at {} {}", first.local_addr(), second.local_addr());
         let (ask, asked) = mpsc::channel();
         first.serve(routes().get("/reload", move |_| {
             ask.send(())?;
@@ -237,7 +237,7 @@ fn an_embedder_reloads_all_its_servers_with_a_method_and_announces_nothing() {
         }))?;
         second.serve(routes())?;
         asked.recv().unwrap();
-        eprintln!("the method gave {}", first.reload()?);
+        log::info!("the method gave {}", first.reload()?);
         Ok(life.wait())
     });
     let mut service = Service::start(&mut command, Stdio::null());

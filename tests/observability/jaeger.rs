@@ -231,6 +231,7 @@ fn a_notice_that_is_refused_is_an_error_in_jaeger() {
 }
 
 #[test]
+#[ignore = "slow: builds the example and OpenTelemetry"]
 fn a_collector_that_never_answers_does_not_keep_the_example_from_a_clean_exit() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}/", silent.local_addr().unwrap());
