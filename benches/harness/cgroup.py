@@ -16,8 +16,14 @@ class Cgroup:
 
     @property
     def prefix(self) -> tuple[str, ...]:
-        """Runs the command that follows it in the cgroup, with the same process id."""
-        return "sh", "-c", 'echo $$ >"$0" && exec "$@"', str(self.folder / "cgroup.procs")
+        """Runs the command that follows it in the cgroup, with the same process id.
+
+        As in a container, the command has namespaces of its own and sees only that cgroup.
+        """
+        kind, mount = _hierarchy()
+        join = "sh", "-c", 'echo $$ >"$0" && exec "$@"', str(self.folder / "cgroup.procs")
+        remount = f'umount "$0" && mount {kind} cgroup "$0" && exec "$@"'
+        return *join, "unshare", "--cgroup", "--mount", "sh", "-c", remount, mount
 
     def throttled_periods(self) -> int:
         lines = (self.folder / "cpu.stat").read_text().splitlines()
@@ -43,9 +49,22 @@ def quota(cpus: float) -> Iterator[Cgroup]:
 
 
 def _own_folder() -> Path:
-    """In the v1 hierarchy that has the `cpu` controller, or else in the v2 hierarchy."""
+    paths = _own_paths()
+    return Path(_hierarchy()[1] + paths["cpu" if "cpu" in paths else ""])
+
+
+def _hierarchy() -> tuple[str, str]:
+    """The options of `mount` and the mount point: v1's `cpu` hierarchy, or else the v2 one."""
+    is_v1 = "cpu" in _own_paths()
+    query = ["-t", "cgroup", "-O", "cpu"] if is_v1 else ["-t", "cgroup2"]
+    found = subprocess.check_output(
+        ["findmnt", "-nfo", "FSTYPE,FS-OPTIONS,TARGET", *query], text=True
+    )
+    kind, options, mount = found.split()
+    return f"-t {kind} -o {options}", mount
+
+
+def _own_paths() -> dict[str, str]:
+    """This process's cgroup for each controller. That of the v2 hierarchy has an empty name."""
     entries = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
-    paths = {name: path for _, names, path in entries for name in names.split(",")}
-    kind = ["-t", "cgroup", "-O", "cpu"] if "cpu" in paths else ["-t", "cgroup2"]
-    mount = subprocess.check_output(["findmnt", "-nfo", "TARGET", *kind], text=True).strip()
-    return Path(mount + paths["cpu" if "cpu" in paths else ""])
+    return {name: path for _, names, path in entries for name in names.split(",")}
