@@ -36,11 +36,7 @@ impl Tls {
         if roots.is_empty() {
             return Err("found no certificate to trust; give --cacert a PEM file with one".into());
         }
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, which test load does not need"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
         let pinned = if cacert.is_some() { trusted } else { Vec::new() };
         let mut config = ClientConfig::builder_with_provider(provider)
