@@ -45,8 +45,8 @@ impl<C: Connection> Poller<C> {
         let tokens = (1..).map(|below_highest| Token(usize::MAX - below_highest));
         let acceptors: Vec<_> = tokens.zip(acceptors).collect();
         for (token, acceptor) in &acceptors {
-            let source = &mut SourceFd(&acceptor.descriptor());
-            poll.registry().register(source, *token, Interest::READABLE)?;
+            let descriptor = acceptor.descriptor();
+            poll.registry().register(&mut SourceFd(&descriptor), *token, Interest::READABLE)?;
         }
         let events = Events::with_capacity(EVENTS_PER_POLL);
         Ok(Self { poll, events, acceptors, acceptors_due: None })

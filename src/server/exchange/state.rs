@@ -189,8 +189,8 @@ impl Exchange {
         context: &mut Context,
         now: Instant,
     ) {
-        let detail = format_args!("{} to {}", rejection.status.as_u16(), self.client);
-        context.app.warnings.warn(rejection.cause, detail, now);
+        let (status, client) = (rejection.status.as_u16(), &self.client);
+        context.app.warnings.warn(rejection.cause, format_args!("{status} to {client}"), now);
         context.meter.count_rejection(self.endpoint, rejection, self.arrived);
         // Closing also frees the memory of whatever was pipelined behind the request.
         self.must_close |= rejection == NO_MEMORY;
