@@ -243,7 +243,7 @@ fn json<T: serde::de::DeserializeOwned, S: serde::Serialize + ?Sized>() {
     let _: fn(&S) -> Result<Response> = Response::json::<S>;
 }
 
-#[cfg(feature = "tracing")]
+#[cfg(all(feature = "fleet", feature = "tracing"))]
 fn tracing<F: Fn() -> Option<String> + Send + Sync + 'static>() {
     let _: fn(&Lifecycle, F) = Lifecycle::traceparent_from;
 }

@@ -196,17 +196,3 @@ fn a_dropped_server_waits_for_the_grace_of_its_lifecycle() {
     eventually("the drop returns", || dropping.is_finished());
     handler.wait();
 }
-
-#[test]
-fn a_setting_of_tls_that_cannot_be_met_stops_start_up_and_never_gives_plain_text() {
-    let cause = if cfg!(feature = "tls") { "LAMEDUCK_TLS_CERT" } else { "feature `tls`" };
-    for config in [
-        config().tls_cert("/no/cert.pem").tls_key("/no/key.pem"),
-        config().tls_cert("/no/cert.pem"),
-        config().tls_key("/no/key.pem"),
-        config().tls_client_ca("/no/ca.pem"),
-    ] {
-        let error = Server::bind(&config, &Lifecycle::new(&config)).unwrap_err().to_string();
-        assert!(error.contains(cause), "{error}");
-    }
-}

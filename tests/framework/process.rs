@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::{alone, says, serve};
-use support::{App, Client, PATIENCE, Testbed, config, eventually, get};
+use support::{App, Client, PATIENCE, Process, Testbed, config, eventually, get};
 
 fn count(folder: &str) -> usize {
     fs::read_dir(format!("/proc/self/{folder}")).unwrap().count()
@@ -138,4 +138,16 @@ fn an_event_loop_whose_poll_fails_ends_the_process_with_code_1() {
     eventually("the failure comes", || probe(testbed.addr).is_err());
     assert_eq!(testbed.wait().code(), Some(1));
     testbed.await_log("abandoning an event loop, which failed");
+}
+
+#[test]
+fn a_setting_of_tls_that_cannot_be_met_stops_start_up_and_never_gives_plain_text() {
+    let cause = if cfg!(feature = "tls") { "LAMEDUCK_TLS_CERT" } else { "feature `tls`" };
+    for names in [&["CERT", "KEY"][..], &["CERT"], &["KEY"], &["CLIENT_CA"]] {
+        let mut command = Command::new(Testbed::path());
+        command.envs(names.iter().map(|name| (format!("LAMEDUCK_TLS_{name}"), "/no/such.pem")));
+        let mut process = Process::spawn(command.env("LAMEDUCK_ADDR", "127.0.0.1:0"));
+        assert!(!process.wait().success(), "{names:?}");
+        assert!(process.log().contains(cause), "{names:?}");
+    }
 }

@@ -68,7 +68,6 @@ impl Session {
     }
 
     /// The protocol that ALPN has chosen.
-    #[cfg_attr(not(feature = "http2"), expect(dead_code))]
     pub fn protocol(&self) -> Option<&[u8]> {
         self.connection.alpn_protocol()
     }
