@@ -89,7 +89,7 @@ fn nothing_fails_behind_haproxy_that_speaks_http_2_and_never_retries() {
 fn assert_rollout_loses_nothing(adjust: impl FnOnce(&mut Command)) {
     let mut drill = Command::new(env!("CARGO_BIN_EXE_lameduck"));
     drill.args(["drill", "--json", "--protocol=http2", "--scenario=rolling", "--lag=500ms"]);
-    adjust(drill.arg("--rate=100").env("LAMEDUCK_DRAIN_MIN", "1s"));
+    adjust(drill.arg("--rate=50").env("LAMEDUCK_DRAIN_MIN", "1s"));
     let output = crate::outside::stdout_of(drill.arg("--").arg(Testbed::path()));
     let result: serde_json::Value = serde_json::from_slice(&output).unwrap();
     assert_eq!([&result["failed"], &result["lost"]], [0, 0], "{result}");

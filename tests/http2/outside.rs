@@ -28,6 +28,7 @@ fn pages() -> Router {
         .upload(Method::POST, "/count", u64::MAX, |req| {
             Ok(Response::text(std::io::copy(&mut req.body(), &mut std::io::sink())?.to_string()))
         })
+        .post("/close", |_| Response::text("bye").with_header("connection", "close"))
         .get("/events", |_| {
             let (sender, response) = Response::events();
             sender.send("an event")?;
@@ -39,7 +40,7 @@ fn pages() -> Router {
 struct Site {
     url: String,
     _app: App,
-    /// The certificate to trust, if it speaks TLS.
+    /// The issuer of its certificate, if it speaks TLS.
     #[cfg(feature = "tls")]
     authority: Option<support::tls::Authority>,
 }
@@ -194,13 +195,7 @@ fn node_runs_requests_side_by_side_and_is_told_to_go_away() {
             session.on('close', () => console.log(goAways[0]));
             console.log(await post('/close'));
         })();";
-    let routes =
-        || pages().post("/close", |_| Response::text("bye").with_header("connection", "close"));
-    for site in [
-        Site::plain(routes()),
-        #[cfg(feature = "tls")]
-        Site::secure(routes()),
-    ] {
+    for site in Site::each() {
         let output = text_of(site.client("node").args(["-e", script, &site.url]));
         let mut lines = Vec::from_iter(output.lines());
         lines.sort();

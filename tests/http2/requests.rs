@@ -1,10 +1,14 @@
 //! How a connection comes to speak HTTP/2, and what becomes of each kind of request.
 
 use std::net::TcpStream;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use lameduck::Response;
 use lameduck::http::StatusCode;
 use support::{App, PATIENCE, Testbed, await_all_read, config};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::client::*;
 use crate::setup::{Latch, routes};
@@ -162,6 +166,25 @@ fn a_client_that_breaks_the_protocol_gets_a_goaway_and_is_named_in_the_log() {
     let mut client = Client::silent(TcpStream::connect(server.addr).unwrap());
     client.send(b"PRI * HTTP/2.0\r\n\r\nXX\r\n\r\n");
     client.await_close();
+}
+
+#[test]
+fn a_clients_errors_do_not_run_the_apps_tracing_subscriber_on_an_event_loop() {
+    static EVENTS: AtomicUsize = AtomicUsize::new(0);
+    struct CountEvents;
+    impl<S: tracing::Subscriber> Layer<S> for CountEvents {
+        fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+            EVENTS.fetch_add(event.metadata().target().starts_with("h2").into(), SeqCst);
+        }
+    }
+    let subscriber = tracing_subscriber::registry().with(CountEvents).with(LevelFilter::DEBUG);
+    tracing::subscriber::set_global_default(subscriber).unwrap();
+    let app = App::start(config(), routes());
+    let mut client = Client::connect(app.addr);
+    client.send(&frame(DATA, 0, 0, b"no stream"));
+    client.await_close();
+    tracing::debug!(target: "h2", "the subscriber is listening");
+    assert_eq!(EVENTS.load(SeqCst), 1);
 }
 
 #[test]

@@ -61,7 +61,7 @@ impl Connection {
     /// The first bytes that it receives must be the client's preface.
     pub fn new() -> Self {
         let shared = Arc::new(Shared::default());
-        let handshake = limits::builder().handshake(MemoryIo(shared.clone()));
+        let handshake = without_tracing(|| limits::builder().handshake(MemoryIo(shared.clone())));
         let waker = Waker::from(shared.clone());
         waker.wake_by_ref();
         Self {
