@@ -69,15 +69,17 @@ fn bodies_of_every_kind_and_size_share_a_narrow_connection() {
 
 #[test]
 fn requests_go_on_being_served_beside_a_download_that_keeps_the_socket_full() {
-    let app = App::start(config(), routes());
+    // A body in memory never leaves the output a moment in which to run empty.
+    let routes = routes().get("/large", |_| Ok(Response::bytes(vec![0; 16 * MIB])));
+    let app = App::start(config(), routes);
     let mut client = Client::narrow(app.addr, MAX);
-    let downloads = [(); 4].map(|()| client.start_get("/download"));
-    for _ in 0..25 {
-        for id in [(); 10].map(|()| client.start_get("/")) {
+    let downloads = [(); 4].map(|()| client.start_get("/large"));
+    for _ in 0..6 {
+        for id in [(); 50].map(|()| client.start_get("/")) {
             assert_eq!(client.reply(id).whole(), (200, "hello"));
         }
     }
-    assert!(downloads.iter().all(|&id| client.so_far(id).reset.is_none()));
+    assert!(downloads.iter().all(|&id| !client.so_far(id).is_whole));
 }
 
 #[test]
