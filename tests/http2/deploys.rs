@@ -5,21 +5,11 @@ use std::os::fd::OwnedFd;
 use std::process::Command;
 use std::{fs, thread};
 
-use rustix::process::{Pid, kill_process};
 use support::load::under_load;
 use support::{Process, Signal, Testbed, eventually, get};
 
 use crate::client::{Client, MAX, NO_ERROR};
 use crate::drain::keep_busy;
-
-/// Kills a process that is not this test's own child.
-struct KillOnDrop(Pid);
-
-impl Drop for KillOnDrop {
-    fn drop(&mut self) {
-        let _ = kill_process(self.0, Signal::KILL);
-    }
-}
 
 #[test]
 fn a_reload_sends_busy_and_idle_connections_to_the_successor_and_loses_nothing() {
@@ -30,9 +20,7 @@ fn a_reload_sends_busy_and_idle_connections_to_the_successor_and_loses_nothing()
         client
     });
     let busy = thread::spawn(move || keep_busy(&mut busy, "/sleep?ms=5"));
-    server.signal(Signal::HUP);
-    let id = server.await_log(" as process ").parse().unwrap();
-    let _successor = KillOnDrop(Pid::from_raw(id).unwrap());
+    let _successor = server.reload();
     assert_eq!(idle.await_close(), [(MAX, NO_ERROR), (1, NO_ERROR)]);
     assert_ne!(busy.join().unwrap(), 0);
     eventually("the old process exits", || !server.is_running());

@@ -4,20 +4,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fs, thread};
 
-use rustix::process::{Pid, kill_process};
 use support::tls;
 use support::{Process, Signal, eventually};
 
 use crate::setup::{hello, start, start_testbed};
-
-/// Kills a process that is not this test's own child.
-struct Successor(Pid);
-
-impl Drop for Successor {
-    fn drop(&mut self) {
-        let _ = kill_process(self.0, Signal::KILL);
-    }
-}
 
 #[test]
 #[ignore = "needs openssl"]
@@ -47,9 +37,7 @@ fn a_reload_under_load_loses_nothing() {
             });
         }
         call(20);
-        server.signal(Signal::HUP);
-        let id = server.await_log(" as process ").parse().unwrap();
-        let successor = Successor(Pid::from_raw(id).unwrap());
+        let successor = server.reload();
         eventually("the old process exits", || !server.is_running());
         call(20);
         is_over.store(true, Relaxed);

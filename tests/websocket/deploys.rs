@@ -1,26 +1,14 @@
 //! Reloads and rollouts of real processes.
 
-use rustix::process::{Pid, kill_process};
-use support::{Signal, Testbed, eventually};
+use support::{Testbed, eventually};
 
 use crate::setup::Socket;
-
-/// Kills a process that is not this test's own child.
-struct Successor(Pid);
-
-impl Drop for Successor {
-    fn drop(&mut self) {
-        let _ = kill_process(self.0, Signal::KILL);
-    }
-}
 
 #[test]
 fn a_reload_closes_with_1012_and_the_successor_takes_the_next_socket() {
     let mut server = Testbed::start(&[("RELOAD_SIGNAL", "SIGHUP")]);
     let mut socket = Socket::connect(server.addr);
-    server.signal(Signal::HUP);
-    let id = server.await_log(" as process ").parse().unwrap();
-    let _successor = Successor(Pid::from_raw(id).unwrap());
+    let _successor = server.reload();
     assert_eq!(socket.closed().0, 1012);
     eventually("the old process exits", || !server.is_running());
     assert!(server.exit_status().unwrap().success());

@@ -174,6 +174,14 @@ impl Testbed {
         process.await_log("] ready");
         Self { process, addr, admin }
     }
+
+    /// Sends SIGHUP, which must be the `RELOAD_SIGNAL`, and waits until the successor has started.
+    #[must_use = "dropping the successor kills it"]
+    pub fn reload(&self) -> Successor {
+        self.signal(Signal::HUP);
+        let id = self.await_log(" as process ").parse().unwrap();
+        Successor(Pid::from_raw(id).unwrap())
+    }
 }
 
 impl Deref for Testbed {
@@ -187,5 +195,14 @@ impl Deref for Testbed {
 impl DerefMut for Testbed {
     fn deref_mut(&mut self) -> &mut Process {
         &mut self.process
+    }
+}
+
+/// The process that a reload has started, which is not the test's own child. Dropping it kills it.
+pub struct Successor(Pid);
+
+impl Drop for Successor {
+    fn drop(&mut self) {
+        let _ = kill_process(self.0, Signal::KILL);
     }
 }
