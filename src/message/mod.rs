@@ -12,6 +12,8 @@ mod fields;
 mod forwarded;
 mod head;
 mod input;
+#[cfg(any(feature = "web", feature = "websocket"))]
+mod origin;
 mod path;
 mod peer;
 mod rejection;
@@ -32,6 +34,8 @@ pub(crate) use feed::{BacklogAccount, Feed, FeedHandle, FeedOutput};
 #[cfg(feature = "web")]
 pub(crate) use fields::{Field, decode_field, encoded_pairs};
 pub(crate) use head::{Head, MAX_FIELDS};
+#[cfg(any(feature = "web", feature = "websocket"))]
+pub(crate) use origin::parse_origin;
 pub(crate) use path::normalize_path;
 pub(crate) use peer::{Parameter, Peer, RouteInfo};
 pub(crate) use rejection::Rejection;

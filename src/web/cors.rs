@@ -8,10 +8,11 @@ use http::header::{
     ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
     ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, ORIGIN,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use super::lists;
 use crate::config::invalid;
+use crate::message::parse_origin;
 use crate::{Error, Next, Request, Response, Result, Router};
 
 /// For how many seconds a browser may reuse the answer to a preflight.
@@ -45,7 +46,9 @@ impl Cors {
     /// An origin that is not a scheme and a host, with or without a port.
     pub fn new(origins: impl IntoIterator<Item: AsRef<str>>) -> io::Result<Self> {
         let origins = origins.into_iter().map(|origin| parse_origin(origin.as_ref()));
-        let origins = origins.collect::<io::Result<_>>()?;
+        let origins = origins
+            .collect::<Result<_, _>>()
+            .map_err(|error| invalid(format!("the CORS {error}")))?;
         Ok(Self { origins, credentials: false, exposed: Vec::new() })
     }
 
@@ -136,25 +139,4 @@ impl Router {
         self.wrap(move |request, next| cors.respond(request, next))
             .on_refusal(move |request, headers| for_refusals.add_headers(request, headers))
     }
-}
-
-/// Spells an origin as browsers send it: in lower case, with no final slash and no default port.
-fn parse_origin(text: &str) -> io::Result<String> {
-    let origin = text.trim().trim_end_matches('/').to_ascii_lowercase();
-    let is_origin = origin.parse::<Uri>().is_ok_and(|uri| {
-        let bare = uri.scheme().zip(uri.authority()).map(|(it, host)| format!("{it}://{host}"));
-        bare.as_ref() == Some(&origin) && !origin.contains(['*', '@', ','])
-    });
-    if !is_origin && origin != "*" {
-        return Err(invalid(format!(
-            "the CORS origin {text:?} is not valid; write each like https://app.example.com, with \
-             no path and no wildcard"
-        )));
-    }
-    let default_port = match origin.split_once(':') {
-        Some(("https", _)) => ":443",
-        Some(("http", _)) => ":80",
-        _ => "",
-    };
-    Ok(origin.strip_suffix(default_port).unwrap_or(&origin).into())
 }

@@ -17,6 +17,10 @@
 //!
 //! An idle socket holds no thread and no buffer. A drain tells the callback, handles what was
 //! received, sends what was queued, and then closes the socket with code 1012.
+//!
+//! Frames are decoded by tungstenite, which calls the logger directly from the event loops at the
+//! levels `debug` and `trace`. Keep the target `tungstenite` at `info` in production: a logger that
+//! blocks would stop those loops, and `trace` shows the content of every message.
 
 mod origin;
 mod upgrade;

@@ -18,12 +18,3 @@ pub(super) fn is_own(origin: &str, request: &Request) -> bool {
         .map(str::trim)
         .any(|host| host.strip_suffix(default_port).unwrap_or(host).eq_ignore_ascii_case(authority))
 }
-
-/// Whether `origin` is the one that the app has named. A browser sends neither a default port nor a
-/// final slash, but people write them.
-pub(super) fn matches(origin: &str, allowed: &str) -> bool {
-    let allowed = allowed.trim().trim_end_matches('/').to_ascii_lowercase();
-    let default_port = if allowed.starts_with("https:") { ":443" } else { ":80" };
-    allowed == "*"
-        || allowed.strip_suffix(default_port).unwrap_or(&allowed).eq_ignore_ascii_case(origin)
-}

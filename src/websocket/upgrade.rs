@@ -9,7 +9,7 @@ use tungstenite::handshake::server::create_response;
 
 use super::origin;
 use crate::message::websocket::{Accepted, Event, Sender};
-use crate::message::{Body, Error, Request, Response, Result};
+use crate::message::{Body, Error, Request, Response, Result, parse_origin};
 
 /// Turns a request into a WebSocket. Use it in the handler of a GET route.
 #[derive(Debug)]
@@ -42,7 +42,8 @@ impl<'a> Upgrade<'a> {
     /// # Errors
     ///
     /// A 400 or 426 if the request is no WebSocket handshake over HTTP/1.1, and a 403 if it comes
-    /// from a page of another origin.
+    /// from a page of another origin. A 500 if `allow_origin` was given something that is not a
+    /// scheme and a host, with or without a port.
     pub fn accept<F>(self, callback: F) -> Result<(Sender, Response)>
     where
         F: FnMut(&Sender, Event<'_>) -> Result<()> + Send + 'static,
@@ -57,15 +58,14 @@ impl<'a> Upgrade<'a> {
     }
 
     fn check_origin(&self) -> Result<()> {
-        let is_origin = |allowed: &&String| allowed.trim() == "*" || allowed.contains("://");
-        if let Some(wrong) = self.allowed_origins.iter().find(|allowed| !is_origin(allowed)) {
-            return Err(format!("`allow_origin` needs a scheme, as in https://{wrong}").into());
-        }
+        let allowed = self.allowed_origins.iter().map(|origin| parse_origin(origin));
+        let allowed: Vec<_> =
+            allowed.collect::<Result<_, _>>().map_err(|error| format!("the WebSocket {error}"))?;
         // Only browsers send the header, and other clients have no user's cookies to misuse.
         let Some(value) = self.request.headers().get(ORIGIN) else { return Ok(()) };
         let page = value.to_str().unwrap_or_default();
         if origin::is_own(page, self.request)
-            || self.allowed_origins.iter().any(|allowed| origin::matches(page, allowed))
+            || allowed.iter().any(|origin| origin == "*" || origin.eq_ignore_ascii_case(page))
         {
             return Ok(());
         }

@@ -96,6 +96,11 @@ fn a_page_of_another_origin_is_refused_unless_the_app_allows_it() {
         ("Origin: http://app.example.com\r\nAllow: https://app.example.com", 403),
         ("Origin: https://any\r\nAllow: *", 101),
         ("Origin: https://app.example.com\r\nAllow: app.example.com", 500),
+        ("Origin: https://app.example.com\r\nAllow: https://*.example.com", 500),
+        ("Origin: https://app.example.com\r\nAllow: https://app.example.com/chat", 500),
+        ("Origin: https://app.example.com\r\nAllow: wss://app.example.com", 500),
+        ("Origin: https://a\r\nAllow: https://a, https://b", 500),
+        ("Origin: capacitor://localhost\r\nAllow: capacitor://localhost", 101),
     ] {
         assert_eq!(ask(&app, &with_header(headers)).status, status, "{headers}");
     }
