@@ -107,6 +107,30 @@ fn a_quiet_client_is_kept_for_as_long_as_it_answers_pings() {
 }
 
 #[test]
+fn a_slow_reader_is_kept_while_its_ping_waits_behind_earlier_messages() {
+    let echo = Echo::start(config().stall_timeout(ms(1000)));
+    let (mut socket, sender) = (echo.connect(), echo.sender());
+    socket2::SockRef::from(socket.0.get_ref()).set_recv_buffer_size(32 << 10).unwrap();
+    // The kernel takes all of this at once, and the client needs three seconds for it.
+    (0..100).for_each(|_| sender.send_binary(&[0; 10_000]).unwrap());
+    let mut messages = std::iter::repeat_with(|| socket.read()).filter(|it| !it.is_ping());
+    for _ in 0..100 {
+        assert_eq!(messages.next().unwrap().len(), 10_000);
+        thread::sleep(ms(30));
+    }
+    assert!(sender.is_open());
+}
+
+#[test]
+fn a_client_that_never_gets_to_its_ping_is_dropped() {
+    let echo = Echo::start(config().stall_timeout(ms(200)));
+    let (socket, sender) = (echo.connect(), echo.sender());
+    socket2::SockRef::from(socket.0.get_ref()).set_recv_buffer_size(32 << 10).unwrap();
+    sender.send_binary(&[0; 500_000]).unwrap();
+    echo.assert_events(&["Closed(1006)"]);
+}
+
+#[test]
 fn the_time_that_a_callback_takes_is_not_held_against_the_client() {
     let echo = Echo::start(config().stall_timeout(ms(100)));
     let mut client = Client::connect(echo.app.addr);

@@ -53,6 +53,8 @@ enum Clock {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Wait {
     Until(Instant),
+    /// A Ping has just been queued, and its answer is due at this time.
+    ForPong(Instant),
     /// A message has begun to arrive, and has stopped.
     Stalled,
     /// A Ping has had no answer.
@@ -158,7 +160,8 @@ impl Connection {
             (Clock::Stopped | Clock::Receiving(_), true) => Clock::SilentSince(now),
             (Clock::SilentSince(since), true) if now >= since + ping_after => {
                 self.queue(Frame::ping(Bytes::new()));
-                Clock::PingedAt(now)
+                self.clock = Clock::PingedAt(now);
+                return Wait::ForPong(now + timeout);
             }
             (running, true) => running,
         };

@@ -28,7 +28,7 @@ use crate::server::exchange::{Inbox, SocketExchange, StreamSchedule, Summary, Up
 use crate::server::job::{Outcome, SMALL_BODY, Turn};
 
 /// How long a socket that is being closed waits for a client that makes no progress.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// About the most that is still read from a client that never pauses, once its socket is to close.
 const LAST_BYTES: usize = 1 << 20;
@@ -50,6 +50,8 @@ pub(in crate::server) struct WebSocket {
     unsent_replies: usize,
     /// The client's progress, while a socket that is being closed waits for it.
     closing_pace: Option<Pace>,
+    /// The client's progress since the last Ping, if the kernel still held earlier bytes then.
+    ping_pace: Option<Pace>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,6 +83,7 @@ impl WebSocket {
             phase: Phase::Open,
             has_announced_drain: false,
             closing_pace: None,
+            ping_pace: None,
         }
     }
 
@@ -270,14 +273,27 @@ impl WebSocket {
             return step::wait(None);
         }
         let is_open = self.phase == Phase::Open;
-        let timeout = if is_open { stall } else { stall.min(CLOSING_PATIENCE) };
+        let timeout = if is_open { stall } else { stall.min(CLOSING_TIMEOUT) };
         match socket.wait(parts.transport.undecrypted(), timeout, now) {
             Wait::Until(deadline) => return step::wait(Some(deadline)),
+            Wait::ForPong(deadline) => {
+                let is_queued = parts.transport.undelivered() > 0;
+                self.ping_pace = is_queued.then(|| Pace::new(parts.transport.delivered(), now));
+                return step::wait(Some(deadline));
+            }
             Wait::Stalled if is_open => socket.end_input(InputEnd::Failed(Failure::STALLED)),
             Wait::Stalled => self.phase = Phase::Finishing,
             Wait::Dead => {
-                context.app.warnings.warn("a WebSocket client answers no Ping", &parts.client, now);
-                parts.transport.abort();
+                let delivered = parts.transport.delivered();
+                let pace = self.ping_pace.take();
+                if pace.is_some_and(|mut pace| pace.deadline(delivered, timeout, now).is_some()) {
+                    // The client is taking the messages before the Ping, and may not have reached it.
+                    socket.stop_clock();
+                } else {
+                    let cause = "a WebSocket client answers no Ping";
+                    context.app.warnings.warn(cause, &parts.client, now);
+                    parts.transport.abort();
+                }
             }
         }
         Step::Continue(())
@@ -305,7 +321,7 @@ impl WebSocket {
         }
         let delivered = parts.transport.delivered();
         let pace = self.closing_pace.get_or_insert(Pace::new(delivered, now));
-        match pace.deadline(delivered, CLOSING_PATIENCE, now) {
+        match pace.deadline(delivered, CLOSING_TIMEOUT, now) {
             Some(deadline) => step::wait(Some(deadline)),
             None if is_blocked => {
                 parts.transport.abort();
