@@ -95,8 +95,8 @@ fn a_rollout_behind_traefik_loses_nothing() {
     });
 }
 
-/// Does `deploy` five times behind nginx, which reaches the app at `socket`.
-fn assert_nginx_loses_nothing(folder: &TempDir, socket: &Path, mut deploy: impl FnMut() -> u32) {
+/// Starts nginx in front of the app at `socket`, and returns it with its address.
+fn start_nginx(folder: &TempDir, socket: &Path) -> (Service, SocketAddr) {
     let front = free_addr();
     let listen = format!("listen {front};");
     let replacements = [("listen 80;", &*listen), ("/run/hello.sock", socket.to_str().unwrap())];
@@ -108,9 +108,14 @@ fn assert_nginx_loses_nothing(folder: &TempDir, socket: &Path, mut deploy: impl 
     );
     let mut nginx = Command::new("nginx");
     nginx.args(["-e", "stderr", "-p"]).arg(folder.path()).arg("-c");
-    let _nginx = Service::spawn(nginx.arg(write(folder, "nginx.conf", &text)), Stdio::null());
+    let nginx = Service::spawn(nginx.arg(write(folder, "nginx.conf", &text)), Stdio::null());
     eventually("nginx starts", || served_by(front).is_some());
+    (nginx, front)
+}
 
+/// Does `deploy` five times behind nginx, which reaches the app at `socket`.
+fn assert_nginx_loses_nothing(folder: &TempDir, socket: &Path, mut deploy: impl FnMut() -> u32) {
+    let (_nginx, front) = start_nginx(folder, socket);
     let mut longest = Duration::ZERO;
     let deploy_five_times = || {
         for _deploy in 0..5 {
@@ -155,4 +160,31 @@ fn restarts_on_an_inherited_socket_behind_nginx_lose_nothing() {
         service = start();
         service.current
     });
+}
+
+#[test]
+#[cfg(feature = "websocket")]
+#[ignore = "needs nginx"]
+fn a_page_of_the_same_origin_can_open_a_websocket_through_nginx() {
+    use lameduck::websocket::Upgrade;
+
+    let mut app = program(|| {
+        lameduck::run(routes().get("/socket", |req| {
+            let (_sender, response) = Upgrade::new(req).accept(|_, _| Ok(()))?;
+            Ok(response)
+        }))
+    });
+    let folder = TempDir::new().unwrap();
+    let socket = folder.path().join("app.sock");
+    app.env("LAMEDUCK_ADDR", format!("unix:{}", socket.display()));
+    let _service = Service::start(&mut app, Stdio::null());
+    let (_nginx, front) = start_nginx(&folder, &socket);
+
+    let handshake = format!(
+        "GET /socket HTTP/1.1\r\nHost: {front}\r\nOrigin: http://{front}\r\n\
+         Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
+         Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+    );
+    let mut client = support::Client::connect(front);
+    assert_eq!(client.send(handshake).unwrap().head().unwrap().status, 101);
 }
