@@ -66,8 +66,8 @@ pub(super) fn late_traffic_advice(timing: &Timing) -> &'static str {
              wait for the next process"
         }
         Platform::Supervisord => {
-            "unless a load balancer is late, set LAMEDUCK_RELOAD_SIGNAL and reload instead of \
-             restarting"
+            "unless a load balancer is late, run two processes as an [fcgi-program], so that \
+             supervisord holds the socket, and restart one at a time"
         }
         _ if timing.given.max.is_some() => "raise LAMEDUCK_DRAIN_MAX, and LAMEDUCK_GRACE with it",
         Platform::Kubernetes => "raise LAMEDUCK_GRACE, and terminationGracePeriodSeconds with it",

@@ -186,7 +186,7 @@ fn sigint_is_a_full_drain_where_the_platform_stops_a_process_with_it() {
 
 #[test]
 fn the_advice_for_traffic_that_never_stops_fits_the_platform() {
-    for (platform, advice) in [("systemd", "socket unit"), ("supervisord", "RELOAD_SIGNAL")] {
+    for (platform, advice) in [("systemd", "socket unit"), ("supervisord", "fcgi-program")] {
         let settings = [("PLATFORM", platform), ("DRAIN_QUIET", "10s"), ("DRAIN_MAX", "500ms")];
         let server = Testbed::start(&settings);
         server.signal(Signal::TERM);
