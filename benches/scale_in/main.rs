@@ -1,4 +1,5 @@
-//! Scales a fleet in with each way of telling consumers, and prints the table of `docs/fleet.md`.
+//! Scales a fleet in with each way of telling consumers, and prints a table for
+//! `docs/measurements.md`.
 
 use std::error::Error;
 use std::path::PathBuf;

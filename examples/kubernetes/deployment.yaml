@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains each value.
+# docs/kubernetes.md explains the main values.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

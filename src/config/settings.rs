@@ -142,7 +142,7 @@ impl Default for Config {
             timeouts: Timeouts {
                 header: Duration::from_secs(10),
                 stall: Duration::from_secs(30),
-                // A balancer must be the one to close: Google Cloud's keeps connections for 600 s.
+                // The load balancer must close first, and Google Cloud's waits for 600 s.
                 idle: Duration::from_secs(620),
             },
             pool_watchdog: None,

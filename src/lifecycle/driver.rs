@@ -135,7 +135,7 @@ impl Driver {
     fn take_turn(&mut self, now: Instant) {
         let deadline = self.sequence.deadline().min(now + TURN_TIMEOUT);
         let servers = self.parts.servers.list();
-        // A loop that is too busy to take its turn is not silent either.
+        // A loop that does not take its turn in time counts as busy.
         let is_busy = !servers.iter().all(|server| server.service.take_turn(deadline))
             || self.parts.servers.work().iter().any(|item| item.kind.is_request());
         self.sequence.turn_taken(now, is_busy);
@@ -180,7 +180,7 @@ impl Driver {
         }
     }
 
-    /// Settles what the current step leaves behind, and logs its line.
+    /// Deals with whatever the current step left unfinished, and logs the step's line.
     fn end_step(&self, is_cut: bool, facts: &Facts, now: Instant) {
         let at = now - self.start;
         let last_request = facts.traffic.last_arrival.map(|last| last - self.start);
@@ -311,7 +311,7 @@ impl Driver {
         let report = status.report();
         let outcome = if report.is_clean() { "nothing" } else { "work" };
         info!("stopped at {:.2?}; {outcome} was abandoned", self.start.elapsed());
-        // Both come before `wait` returns, after which the process may exit.
+        // Flush the trace and the log first, because the process may exit once `wait` returns.
         trace.end(&report, status.flush_deadline());
         logging::flush(status.flush_deadline());
         servers.enter_stopped();

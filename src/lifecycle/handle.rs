@@ -164,7 +164,7 @@ impl Lifecycle {
     /// Registers an announcement for the start of the drain, such as leaving a registry.
     ///
     /// These hooks run side by side. Each gets its deadline, at most 3 s away. One that fails,
-    /// panics or hangs is noted in the [`Report`] and costs nothing else. If the announcements have
+    /// panics or hangs is noted in the [`Report`], which stays clean. If the announcements have
     /// already begun, the hook runs at once, in this call; if they are over, it gets the deadline
     /// of the clean-up. In a reload none of them runs, since the service does not go away.
     pub fn on_drain(

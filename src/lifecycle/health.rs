@@ -51,7 +51,7 @@ pub struct Gate {
 }
 
 /// Fails liveness when its loop stops beating it. Dropping it takes it out of the probe, except
-/// in a panic: a loop that died is what it is there to notice.
+/// during a panic, so that a loop that has died still fails liveness.
 #[must_use = "a watchdog ends when it is dropped"]
 pub struct Watchdog {
     health: Arc<Health>,

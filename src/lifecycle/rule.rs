@@ -96,7 +96,7 @@ impl Rule {
         if !self.is_adaptive() {
             return from_arrivals;
         }
-        // The later a load balancer has proved to be, the more it takes to believe that it is done.
+        // The longer requests have kept coming in the drain, the longer the silence has to be.
         let lag = traffic.last_arrival.map_or(Duration::ZERO, |last| last - self.start);
         from_arrivals
             .max(traffic.mean_gap_before * MEAN_GAPS)

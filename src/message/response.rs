@@ -163,7 +163,7 @@ impl Response {
 
     /// An endless stream of server-sent events, and the handle that feeds it. It holds no worker.
     ///
-    /// It ends between two events: when every sender is dropped, or when a drain stops accepting.
+    /// It ends between two events: when every sender is dropped, or late in a drain.
     ///
     /// ```
     /// # use lameduck::{Response, Router};

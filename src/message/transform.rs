@@ -45,7 +45,7 @@ fn call(
 /// A reader of the transformed body. Like its source, it holds a worker only during a read.
 struct Pulled<R, T> {
     source: R,
-    /// What the source still owes, if it declared a length.
+    /// How many bytes are still to come from the source, if it declared a length.
     remaining: Option<u64>,
     transform: T,
     output: Cursor<Vec<u8>>,

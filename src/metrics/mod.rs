@@ -37,8 +37,8 @@ pub(crate) use page::Page;
 /// they have the same type, help and label names, and differ in a label's value.
 pub struct Metrics {
     registry: Registry,
-    /// Each name that a line of the page may begin with, and the family whose it is. The registry
-    /// does not notice such a clash, and Prometheus would misread the page.
+    /// Each name that a line of the page may begin with, and the family that uses it. The registry
+    /// does not notice two families that use one name, and Prometheus would misread the page.
     names: Mutex<HashMap<String, (String, MetricType)>>,
     /// The consumers that GoAway told, and those that it did not.
     notices: [AtomicUsize; 2],

@@ -12,7 +12,7 @@ use super::primitives::{Condvar, Mutex, lock};
 #[derive(Default)]
 pub(super) struct Alarm {
     is_set: AtomicBool,
-    /// It guards no data. It keeps a ring from falling between the sleeper's test and its wait.
+    /// It guards no data. It prevents a lost wake-up between the sleeper's check and its wait.
     mutex: Mutex<()>,
     rung: Condvar,
 }

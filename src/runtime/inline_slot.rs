@@ -29,8 +29,8 @@ pub(super) struct InlineSlot {
     /// Written only under the loop's lock. The store that makes it odd is `SeqCst` for the sake of
     /// the [`Alarm`]; every decision is checked again under the lock.
     sequence: AtomicU64,
-    /// Jobs that began inline, lost their thread its role, and still run. Written under the loop's
-    /// lock, and read only to count busy workers.
+    /// Inline jobs that are still running after the monitor took the polling role from their thread.
+    /// Written under the loop's lock, and read only to count busy workers.
     reassigned: AtomicUsize,
     /// A moving average of the times of this loop's jobs. It is a hint, so a lost update is harmless.
     mean_nanos: AtomicU32,

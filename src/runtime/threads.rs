@@ -19,7 +19,7 @@ use super::primitives::{Mutex, lock};
 use super::scheduler::{Polls, Scheduler};
 use crate::net;
 
-/// How long stopping waits for threads that are in no job. They do end, however busy the machine is.
+/// How long stopping waits for threads that are in no job. It allows for a very busy machine.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long stopping waits if a thread is in a job, which may never end.
@@ -150,7 +150,7 @@ fn start_pool_thread<C: Connection>(
     let dispatcher = dispatcher.upgrade().ok_or(io::ErrorKind::BrokenPipe)?;
     let mut handles = lock(handles);
     handles.retain(|handle| !handle.is_finished());
-    // The threads that are always there are needed whatever they cost.
+    // The permanent threads are required, so only further ones are checked.
     if handles.len() >= 2 * dispatcher.loops.len() {
         net::check_address_space_for_thread()?;
     }

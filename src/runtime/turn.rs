@@ -32,7 +32,7 @@ pub(super) struct Batch {
 pub(super) enum InlinePermit {
     NotAskedFor,
     Held,
-    /// There is none to be had, or this thread does not hold the polling role.
+    /// No permit is free, or this thread does not hold the polling role.
     Unavailable,
 }
 

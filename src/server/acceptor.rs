@@ -66,12 +66,12 @@ struct Evictable {
 enum Descriptors {
     /// The reserve is given up when descriptors run out, so that the queue can still be reached.
     Enough { _reserve: Vec<UnixDatagram> },
-    /// They ran out, and are enough for only so many connections.
+    /// The process ran out of descriptors, and has enough for only `room` connections.
     Short { room: usize },
 }
 
 impl Descriptors {
-    /// Fails unless as many are left over as are set aside.
+    /// Sets the reserve aside. Fails unless as many descriptors again are free.
     fn reserve() -> io::Result<Self> {
         let sockets = (0..2 * RESERVED_DESCRIPTORS).map(|_| UnixDatagram::unbound());
         let mut reserve = sockets.collect::<io::Result<Vec<_>>>()?;
@@ -172,7 +172,7 @@ impl Acceptor {
                         true
                     }
                     Descriptors::Short { room } => {
-                        // If the app has taken what was freed, the surplus needs room again.
+                        // The app may have taken the freed descriptors, so close another connection.
                         *room = open.saturating_sub(1).min(*room);
                         self.evict_one(loops, now)
                     }

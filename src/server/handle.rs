@@ -55,7 +55,7 @@ impl Server {
     ///
     /// # Errors
     ///
-    /// Settings that contradict each other, an address that is in use, or no threads to be had.
+    /// Settings contradict each other, an address is in use, or no thread can be started.
     pub fn bind(config: &Config, life: &Lifecycle) -> io::Result<Self> {
         Self::start(AppSocket::Configured, config, life)
     }

@@ -254,7 +254,7 @@ impl Connection {
         }
     }
 
-    /// Counts bytes as a body's progress that the transport has, but can't pass on yet.
+    /// Says how many bytes the transport has but can't pass on yet. They count as the body's progress.
     pub fn set_bytes_on_the_way(&mut self, bytes: usize) {
         if let Some(request) = self.open_request() {
             request.bytes_on_the_way = bytes as u32;

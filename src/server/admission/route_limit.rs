@@ -10,7 +10,7 @@ use crate::sync::lock;
 
 pub(in crate::server) struct RouteLimit {
     max_admitted: usize,
-    /// `None` if nobody is refused. Then nobody gives up either, so all are served in order.
+    /// `None` if the queue has no limit. Its waiters never time out, so they are served in order.
     max_waiting: Option<usize>,
     /// Taken under a loop's lock. Only a mailbox is taken under it.
     places: Mutex<Places>,

@@ -74,7 +74,7 @@ impl BacklogAccount for Subscribers {
         let mut lagging: Vec<_> =
             feeds.iter().filter_map(|feed| Some((feed.lag()?, feed))).collect();
         lagging.sort_unstable_by_key(|(lag, _)| *lag);
-        // Going well under the ceiling spares the next events this search.
+        // Go well under the ceiling, so that the next events need not repeat this search.
         while self.is_over(self.ceiling() - self.ceiling() / 8)
             && let Some((_, slowest)) = lagging.pop()
         {

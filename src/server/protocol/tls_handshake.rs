@@ -67,7 +67,7 @@ impl TlsHandshake {
         self.collect_result(parts, context, now);
         let is_computing = matches!(self.stage, HandshakeStage::Computing(_));
         if is_computing && !self.has_answered && parts.transport.is_read_closed() {
-            // This client can never finish, so it gets no signature.
+            // This client has closed and can't finish the handshake, so skip the costly signature.
             return step::close();
         }
         if !is_computing && self.output.flush(&mut parts.transport) {
