@@ -2,8 +2,8 @@ use std::sync::Mutex;
 
 use lameduck::{Router, access_log};
 
-use crate::{alone, says, send, serve};
-use support::{App, get};
+use crate::{says, send, serve};
+use support::{App, alone, get};
 
 struct Recorder(Mutex<Vec<String>>);
 

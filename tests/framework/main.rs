@@ -15,12 +15,10 @@ mod routing;
 mod streaming;
 mod testing;
 
-use std::env;
 use std::net::SocketAddr;
-use std::process::Command;
 
 use lameduck::{Request, Response, Result, Router};
-use support::{App, Client, Process, Reply};
+use support::{App, Client, Reply};
 
 fn serve(routes: Router) -> App {
     App::start(support::config(), routes)
@@ -46,20 +44,4 @@ fn send(addr: SocketAddr, line: &str, headers: &[&str], body: impl AsRef<[u8]>) 
 fn assert_refused(reply: &Reply, status: u16, naming: &str) {
     assert_eq!(reply.status, status, "{}", reply.text());
     assert!(reply.text().contains(naming), "{:?} does not name {naming:?}", reply.text());
-}
-
-/// Runs the calling test again in a process of its own, for one that counts threads, takes signals
-/// or sets the logger.
-fn alone(test: impl FnOnce()) {
-    const MARK: &str = "FRAMEWORK_TEST_IS_ALONE";
-    if env::var_os(MARK).is_some() {
-        test();
-        return eprintln!("the test ran to its end");
-    }
-    let name = std::thread::current().name().unwrap().to_owned();
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", &name, "--nocapture"]).env(MARK, "1");
-    let mut child = Process::spawn(command.stdout(std::process::Stdio::null()));
-    assert!(child.wait().success());
-    child.await_log("the test ran to its end");
 }

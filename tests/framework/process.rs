@@ -8,8 +8,8 @@ use lameduck::{Lifecycle, Response, Router, Server, State};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::{alone, says, serve};
-use support::{App, Client, PATIENCE, Process, Testbed, config, eventually, get};
+use crate::{says, serve};
+use support::{App, Client, PATIENCE, Process, Testbed, alone, config, eventually, get};
 
 fn count(folder: &str) -> usize {
     fs::read_dir(format!("/proc/self/{folder}")).unwrap().count()

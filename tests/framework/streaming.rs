@@ -186,7 +186,7 @@ fn a_sender_learns_that_its_client_has_left_without_sending() {
 
 #[test]
 fn a_thousand_event_streams_hold_no_worker_and_a_drain_ends_them_all() {
-    crate::alone(|| {
+    support::alone(|| {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
         // Both ends of each connection are in this process.
         let limit = Rlimit { current: Some(4096), ..getrlimit(Resource::Nofile) };

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use lameduck::Response;
 use lameduck::http::StatusCode;
-use support::{App, PATIENCE, Testbed, await_all_read, config};
+use support::{App, PATIENCE, Testbed, alone, await_all_read, config};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
@@ -177,14 +177,16 @@ fn a_clients_errors_do_not_run_the_apps_tracing_subscriber_on_an_event_loop() {
             EVENTS.fetch_add(event.metadata().target().starts_with("h2").into(), SeqCst);
         }
     }
-    let subscriber = tracing_subscriber::registry().with(CountEvents).with(LevelFilter::DEBUG);
-    tracing::subscriber::set_global_default(subscriber).unwrap();
-    let app = App::start(config(), routes());
-    let mut client = Client::connect(app.addr);
-    client.send(&frame(DATA, 0, 0, b"no stream"));
-    client.await_close();
-    tracing::debug!(target: "h2", "the subscriber is listening");
-    assert_eq!(EVENTS.load(SeqCst), 1);
+    alone(|| {
+        let subscriber = tracing_subscriber::registry().with(CountEvents).with(LevelFilter::DEBUG);
+        tracing::subscriber::set_global_default(subscriber).unwrap();
+        let app = App::start(config(), routes());
+        let mut client = Client::connect(app.addr);
+        client.send(&frame(DATA, 0, 0, b"no stream"));
+        client.await_close();
+        tracing::debug!(target: "h2", "the subscriber is listening");
+        assert_eq!(EVENTS.load(SeqCst), 1);
+    });
 }
 
 #[test]

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 pub use client::{Client, Reply, get};
 use lameduck::{Config, Lifecycle, Router, Server};
 pub use port::Port;
-pub use process::{Process, Signal, Successor, Testbed, cargo, example};
+pub use process::{Process, Signal, Successor, Testbed, alone, cargo, example};
 pub use vitals::await_all_read;
 
 /// How long a test waits for something that should come at once. Only a failing test sees it end.

@@ -52,6 +52,22 @@ pub fn example(name: &str) -> PathBuf {
     env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name)
 }
 
+/// Runs the calling test again in a process of its own, for one that counts threads, takes signals
+/// or sets the logger.
+pub fn alone(test: impl FnOnce()) {
+    const MARK: &str = "TEST_IS_ALONE";
+    if env::var_os(MARK).is_some() {
+        test();
+        return eprintln!("the test ran to its end");
+    }
+    let name = thread::current().name().unwrap().to_owned();
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["--exact", &name, "--nocapture"]).env(MARK, "1");
+    let mut child = Process::spawn(command.stdout(Stdio::null()));
+    assert!(child.wait().success());
+    child.await_log("the test ran to its end");
+}
+
 /// A child whose standard error is collected. Dropping it kills it.
 pub struct Process {
     child: Child,
