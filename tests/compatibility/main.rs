@@ -2,4 +2,6 @@
 
 mod imports;
 mod layers;
+#[macro_use]
 mod v0_1;
+mod v0_1_1;
