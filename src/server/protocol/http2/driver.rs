@@ -215,8 +215,8 @@ impl Http2 {
                 parts.endless = None;
             }
             Event::Failed(error) => {
-                let detail = format_args!("{}: {error}", parts.client);
-                context.app.warnings.warn("a client broke the rules of HTTP/2", detail, now);
+                let cause = "a client broke the rules of HTTP/2";
+                context.app.warnings.warn(cause, format_args!("{}: {error}", parts.client), now);
             }
         });
         self.has_had_stream |= !self.streams.is_empty();
