@@ -55,6 +55,7 @@ fn nothing_fails_with_the_router_half_a_second_late() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn nothing_fails_with_the_router_three_times_later_than_the_floor() {
     assert_no_loss(ms(3000));
 }

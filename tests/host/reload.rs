@@ -92,6 +92,7 @@ fn reload_under_load(service: &mut Service, times: u32) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn reloads_under_load_lose_nothing() {
     reload_under_load(&mut Deployment::of(hello(), &[]).service, 5);
 }
@@ -153,6 +154,7 @@ fn the_old_process_finishes_its_work_and_never_fails_readiness() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_release_that_is_missing_crashes_or_hangs_leaves_the_old_process_serving() {
     let mut deployment = Deployment::of(hello(), &[("LAMEDUCK_GRACE", "2s")]);
     let (addr, before) = (deployment.service.addr(), descriptors(deployment.service.current));

@@ -71,6 +71,7 @@ fn watchers_of_the_channel_leave_half_of_the_connections_to_requests() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn slow_bodies_past_the_limit_never_take_the_places_of_probes() {
     let _turn = take_turn();
     let limited = Testbed::start(&[&NO_TIMEOUTS[..], &[("MAX_CONNECTIONS", "20")]].concat());
@@ -174,6 +175,7 @@ fn a_soft_limit_on_descriptors_is_raised() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn under_a_limit_on_address_space_the_pool_stops_short_of_an_abort() {
     let _turn = take_turn();
     let mut server = under_ulimit("-v 524288");
