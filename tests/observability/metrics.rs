@@ -215,7 +215,8 @@ fn an_app_adds_its_own_series() {
 
 #[test]
 fn a_series_that_would_spoil_the_page_is_refused_by_name() {
-    let app = App::start(config(), Router::new());
+    // The default limit would change as other tests start their servers, which share it.
+    let app = App::start(config().max_connections(100), Router::new());
     add_own_series(&app.life);
     let (before, metrics) = (scrape(app.admin), app.life.metrics());
     let gauge = |name, help, labels| (name, metrics.gauge(name, help, labels).unwrap_err());
