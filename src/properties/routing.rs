@@ -58,7 +58,7 @@ fn pattern(tape: &mut Tape) -> String {
 fn path(tape: &mut Tape) -> String {
     let segments = tape.several(5, |tape| match tape.below(8) {
         0..6 => tape.pick(LITERALS).into(),
-        6 => tape.pick(&["%", "%2F", "..", "{p0}", "*"]).into(),
+        6 => tape.pick(&["%", "%2F", "..", "{p0}", "*", "%61", "a%2eb"]).into(),
         _ => percent_encode(tape.bytes(4), NON_ALPHANUMERIC).to_string(),
     });
     format!("/{}", segments.join("/"))
@@ -88,11 +88,16 @@ fn matches<'a>(pattern: &str, mut path: &'a str) -> Option<Vec<&'a str>> {
         (segment, path) = path.split_at(end.unwrap_or(path.len()));
         match wanted.starts_with('{') {
             true if !segment.is_empty() => values.push(segment),
-            false if segment == wanted => {}
+            false if spells(segment, wanted) => {}
             _ => return None,
         }
     }
     path.is_empty().then_some(values)
+}
+
+/// An escaped letter, digit or dot is that character (RFC 3986 §6.2.2.2). An escaped `*` is not.
+fn spells(segment: &str, literal: &str) -> bool {
+    percent_decode_str(segment).eq(literal.bytes()) && !segment.contains("%2A")
 }
 
 /// From the left, a literal beats `{name}`, which beats `{*name}`.
