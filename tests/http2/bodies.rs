@@ -1,10 +1,12 @@
 //! Bodies in both directions, under flow control and the memory budget.
 
 use std::io::{self, Cursor, Read, Seek, Write};
+use std::net::TcpListener;
 use std::sync::mpsc;
 
 use lameduck::http::Method;
-use lameduck::{Response, Router};
+use lameduck::{Lifecycle, Response, Router, Server};
+use socket2::SockRef;
 use support::{App, PATIENCE, Testbed, config, eventually, get};
 
 use crate::client::*;
@@ -71,8 +73,12 @@ fn bodies_of_every_kind_and_size_share_a_narrow_connection() {
 fn requests_go_on_being_served_beside_a_download_that_keeps_the_socket_full() {
     // A body in memory never leaves the output a moment in which to run empty.
     let routes = routes().get("/large", |_| Ok(Response::bytes(vec![0; 16 * MIB])));
-    let app = App::start(config(), routes);
-    let mut client = Client::narrow(app.addr, MAX);
+    // Nor does a send buffer that is too small for any one flush to take all of the output.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    SockRef::from(&listener).set_send_buffer_size(8192).unwrap();
+    let server = Server::from_listener(listener, &config(), &Lifecycle::new(&config())).unwrap();
+    server.serve(routes).unwrap();
+    let mut client = Client::narrow(server.local_addr(), MAX);
     let downloads = [(); 4].map(|()| client.start_get("/large"));
     for _ in 0..6 {
         for id in [(); 50].map(|()| client.start_get("/")) {
