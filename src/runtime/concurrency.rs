@@ -2,8 +2,8 @@
 //!
 //! Jobs that block gain from every further thread. Jobs that compute gain nothing beyond one thread
 //! for each CPU, and hundreds of runnable threads starve the event loops, so that probes fail. The
-//! limit therefore starts at the number of CPUs. While it holds jobs back, the monitor samples the
-//! threads that run them, and the limit follows how many of those are blocked.
+//! limit therefore starts at about the number of CPUs. While it holds jobs back, the monitor samples
+//! the threads that run them, and the limit follows how many of those are blocked.
 //!
 //! A job that has run far longer than is usual for its class is *overdue*, and no longer counts
 //! against the limit. So a long computation does not shut out the quick jobs of its own class.
@@ -46,7 +46,7 @@ impl Concurrency {
     pub fn new(cpus: usize) -> Self {
         Self {
             cpus,
-            limit: cpus,
+            limit: lowest_limit(cpus),
             counted: 0,
             overdue: 0,
             usual_time: Duration::ZERO,
@@ -97,7 +97,8 @@ impl Concurrency {
 
     /// Whether the limit may be too low or too high, so that the monitor has to watch this class.
     pub fn needs_watching(&self, jobs_wait: bool) -> bool {
-        (jobs_wait && !self.has_room()) || (self.started_since_sample && self.counted > self.cpus)
+        let is_raised = self.counted > lowest_limit(self.cpus);
+        (jobs_wait && !self.has_room()) || (self.started_since_sample && is_raised)
     }
 
     pub fn is_sample_due(&self, now: Instant) -> bool {
@@ -117,11 +118,17 @@ impl Concurrency {
             self.next_sample = None;
         } else if is_busy && self.last_sample_was_busy {
             // One busy sample proves little: threads that slept equally long wake together.
-            self.limit = (self.limit.min(self.counted) / 2).max(self.cpus);
+            self.limit = (self.limit.min(self.counted) / 2).max(lowest_limit(self.cpus));
         }
         self.last_sample_was_busy = is_busy;
         self.started_since_sample = false;
     }
+}
+
+/// The kernel often wakes two threads on the same CPU, and another CPU is then idle. One spare thread
+/// fills such gaps.
+fn lowest_limit(cpus: usize) -> usize {
+    if cpus == 1 { 1 } else { cpus + 1 }
 }
 
 #[cfg(test)]
@@ -145,11 +152,13 @@ mod tests {
     }
 
     #[test]
-    fn jobs_that_block_get_every_worker_and_jobs_that_compute_one_for_each_cpu() {
-        let mut class = Concurrency::new(2);
-        assert_eq!(settle(&mut class, false), 2);
-        assert_eq!(settle(&mut class, true), 256);
-        assert_eq!(settle(&mut class, false), 2);
+    fn jobs_that_block_get_every_worker_and_jobs_that_compute_about_one_for_each_cpu() {
+        for (cpus, computing) in [(1, 1), (2, 3), (8, 9)] {
+            let mut class = Concurrency::new(cpus);
+            assert_eq!(settle(&mut class, false), computing);
+            assert_eq!(settle(&mut class, true), 256);
+            assert_eq!(settle(&mut class, false), computing);
+        }
     }
 
     #[test]
