@@ -22,6 +22,10 @@ const ENTRY_OVERHEAD: usize = 16;
 /// A subscriber with no more than this waiting is keeping up, and is never dropped to save memory.
 const SMALL_BACKLOG: usize = 4 << 10;
 
+/// An event up to this size is not charged if it finds the backlog empty. So a client that keeps up
+/// touches none of the counts that all threads share.
+const FREE_EVENT: usize = 1 << 10;
+
 thread_local! {
     static LAST_EVENT: RefCell<Weak<Event>> = const { RefCell::new(Weak::new()) };
 }
@@ -63,6 +67,8 @@ struct Stream {
     backlog_bytes: usize,
     /// How much of the first event the server has taken.
     taken: usize,
+    /// The first event is a [`FREE_EVENT`].
+    first_is_free: bool,
     has_ended: bool,
     waker: Option<Waker>,
     /// Set by the first sender that waits for the backlog to shrink.
@@ -171,7 +177,9 @@ impl Stream {
     }
 
     fn push(&mut self, event: Arc<Event>) {
-        if let Some(account) = &self.account {
+        if self.backlog.is_empty() && event.text.len() <= FREE_EVENT {
+            self.first_is_free = true;
+        } else if let Some(account) = &self.account {
             event.charge_entry(account);
         }
         self.backlog_bytes += event.text.len();
@@ -180,12 +188,13 @@ impl Stream {
 
     /// Removes the first `count` events.
     fn remove(&mut self, count: usize) {
+        let free = usize::from(count > 0 && std::mem::take(&mut self.first_is_free));
         self.backlog.drain(..count);
         if self.backlog.len() < self.backlog.capacity() / 4 {
             self.backlog.shrink_to((2 * self.backlog.len()).max(4));
         }
-        if let Some(account) = self.account.as_ref().filter(|_| count > 0) {
-            account.refund(count * ENTRY_OVERHEAD);
+        if let Some(account) = self.account.as_ref().filter(|_| count > free) {
+            account.refund((count - free) * ENTRY_OVERHEAD);
         }
         self.notify_senders();
     }
@@ -230,7 +239,9 @@ impl Feed {
     /// Charges this stream's events to `account` from now on, and those that already wait.
     pub fn charge_to(&self, account: Arc<dyn BacklogAccount>) -> FeedHandle {
         let mut stream = lock(&self.0);
-        stream.backlog.iter().for_each(|event| event.charge_entry(&account));
+        for event in stream.backlog.iter().skip(usize::from(stream.first_is_free)) {
+            event.charge_entry(&account);
+        }
         stream.account = Some(account);
         FeedHandle(Arc::downgrade(&self.0))
     }
@@ -263,7 +274,7 @@ impl Feed {
         } else if stream.has_ended {
             FeedOutput::Ended
         } else {
-            stream.waker = Some(waker.clone());
+            stream.waker.get_or_insert_with(|| waker.clone()).clone_from(waker);
             FeedOutput::Empty
         }
     }

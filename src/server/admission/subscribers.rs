@@ -88,6 +88,28 @@ mod tests {
     use std::task::Waker;
 
     use super::*;
+    use crate::message::FeedOutput;
+
+    #[test]
+    fn only_a_lone_small_event_is_free_and_every_charge_is_refunded() {
+        let subscribers = Arc::new(Subscribers::new(Arc::new(Budget::new(1 << 20))));
+        let charged = || subscribers.bytes.load(Relaxed);
+        let (sender, feed) = Feed::new();
+        sender.send("before the response").unwrap();
+        subscribers.add(&feed);
+        assert_eq!(charged(), 0);
+        for text in ["behind the first".to_owned(), "x".repeat(2_000)] {
+            sender.send(&text).unwrap();
+            assert!(charged() > text.len());
+            while feed.take_up_to(7, Waker::noop()) != FeedOutput::Empty {}
+            assert_eq!(charged(), 0);
+        }
+        sender.send("free").unwrap();
+        assert_eq!(charged(), 0);
+        sender.send("charged").unwrap();
+        drop(feed);
+        assert_eq!(charged(), 0);
+    }
 
     #[test]
     fn the_slowest_subscriber_is_dropped_first() {
