@@ -31,6 +31,16 @@ pub(crate) trait Peer: Send + Sync {
     /// Whether the client has closed or reset the connection.
     fn left(&self) -> bool;
 
+    /// Whether no response can reach the client any more, as far as the event loop has heard.
+    fn is_unreachable(&self) -> bool {
+        false
+    }
+
+    /// Asks the kernel, so it also sees a reset of which the event loop has not yet heard.
+    fn was_reset(&self) -> bool {
+        false
+    }
+
     /// The earlier of the drain's deadline and the end of the route's timeout.
     fn deadline(&self) -> Option<Instant>;
 

@@ -73,6 +73,10 @@ impl Request {
         }
     }
 
+    pub(crate) fn peer(&self) -> Option<&dyn Peer> {
+        self.peer.as_deref()
+    }
+
     /// The method.
     #[must_use]
     pub fn method(&self) -> &Method {

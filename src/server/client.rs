@@ -64,15 +64,6 @@ impl Client {
         self.is_unreachable.store(true, Relaxed);
     }
 
-    pub fn is_unreachable(&self) -> bool {
-        self.is_unreachable.load(Relaxed)
-    }
-
-    /// Asks the kernel, so it also sees a reset of which the event loop has not yet heard.
-    pub fn was_reset(&self) -> bool {
-        self.socket.upgrade().is_none_or(|socket| socket.peer_addr().is_err())
-    }
-
     #[cfg(feature = "tls")]
     pub fn set_certificates(&self, chain: Vec<Vec<u8>>) {
         self.certificates.get_or_init(|| chain.into());
@@ -104,6 +95,14 @@ impl Peer for Client {
 
     fn left(&self) -> bool {
         self.has_closed.load(Relaxed)
+    }
+
+    fn is_unreachable(&self) -> bool {
+        self.is_unreachable.load(Relaxed)
+    }
+
+    fn was_reset(&self) -> bool {
+        self.socket.upgrade().is_none_or(|socket| socket.peer_addr().is_err())
     }
 
     fn deadline(&self) -> Option<Instant> {

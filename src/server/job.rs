@@ -15,10 +15,11 @@ use super::admission::Charge;
 use super::app::App;
 #[cfg(feature = "websocket")]
 use super::callback_job::CallbackJob;
-use super::client::Client;
 use super::rejections::{CLIENT_GAVE_UP, NO_MEMORY, QUEUE_FULL, STOPPING};
 use super::writer_pipe::{self, PipeWriter};
-use crate::message::{Body, EndCallbacks, FileBody, Reader, Rejection, Request, Response, Writer};
+use crate::message::{
+    Body, EndCallbacks, FileBody, Peer, Reader, Rejection, Request, Response, Writer,
+};
 use crate::router::EndpointId;
 use crate::sync::catch_panic;
 use crate::{logging, runtime};
@@ -63,7 +64,6 @@ pub(super) enum Work {
 pub(super) struct Call {
     pub request: Box<Request>,
     pub endpoint: EndpointId,
-    pub client: Arc<Client>,
     /// What the request itself has been charged.
     pub charged: usize,
 }
@@ -168,7 +168,9 @@ fn handle(call: Call, app: &App, queue_wait: Duration) -> Outcome {
 }
 
 fn reason_not_to_handle(call: &Call, app: &App, queue_wait: Duration) -> Option<Rejection> {
-    if call.client.is_unreachable() || (queue_wait >= LONG_WAIT && call.client.was_reset()) {
+    let is_gone =
+        |peer: &dyn Peer| peer.is_unreachable() || (queue_wait >= LONG_WAIT && peer.was_reset());
+    if call.request.peer().is_some_and(is_gone) {
         // The client would get no answer, so its request must have no effect.
         Some(CLIENT_GAVE_UP)
     } else if !app.may_start_handler() {

@@ -105,8 +105,7 @@ impl Exchange {
         // delay its probes.
         let may_run_inline = !waiting.is_upload && !context.app.is_admin();
         let kind = JobKind::New { class: endpoint.index(), may_run_inline };
-        let call =
-            Call { request, endpoint, client: self.client.clone(), charged: self.request_charge };
+        let call = Call { request, endpoint, charged: self.request_charge };
         self.ticket = self.spawn(Work::Handle(call), kind, turn);
         self.stage = Stage::Handling(waiting);
     }
@@ -119,7 +118,8 @@ impl Exchange {
         turn: &mut Turn<'_>,
     ) -> Result<Option<Instant>, Rejection> {
         let now = turn.now();
-        if let Some(rejection) = self.reason_to_stop_waiting(waiting, context, now)
+        if self.ticket.is_some()
+            && let Some(rejection) = self.reason_to_stop_waiting(waiting, context, now)
             && self.withdraw_handler(turn)
         {
             return Err(rejection);
