@@ -95,7 +95,6 @@ fn the_drills_rollout_by_prior_knowledge_loses_nothing() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 #[cfg(all(feature = "cli", feature = "tls"))]
 fn the_drills_rollout_through_alpn_loses_nothing() {
     let authority = support::tls::Authority::generate();

@@ -100,7 +100,7 @@ fn file_of(length: usize) -> (tempfile::NamedTempFile, String) {
 }
 
 #[test]
-#[ignore = "needs curl and openssl"]
+#[ignore = "needs curl"]
 fn curl_uploads_downloads_and_reads_a_refusal_that_comes_before_its_body_is_sent() {
     let ((_small, small), (_large, large)) = (file_of(MIB), file_of(5 * MIB));
     for site in Site::each() {
@@ -150,7 +150,7 @@ fn a_response_has_the_fields_of_its_handler_but_none_that_http_2_forbids() {
 }
 
 #[test]
-#[ignore = "needs nghttp and openssl"]
+#[ignore = "needs nghttp"]
 fn nghttp_is_served_with_tiny_windows_padding_and_a_continued_head() {
     let (_file, path) = file_of(100_000);
     for site in Site::each() {
@@ -161,7 +161,7 @@ fn nghttp_is_served_with_tiny_windows_padding_and_a_continued_head() {
 }
 
 #[test]
-#[ignore = "needs h2load and openssl"]
+#[ignore = "needs h2load"]
 fn h2load_sees_no_failure_at_the_limit_of_streams() {
     let (_file, path) = file_of(20_000);
     for site in Site::each() {
@@ -179,7 +179,7 @@ fn h2load_sees_no_failure_at_the_limit_of_streams() {
 }
 
 #[test]
-#[ignore = "needs node and openssl"]
+#[ignore = "needs node"]
 fn node_runs_requests_side_by_side_and_is_told_to_go_away() {
     let script = "
         const session = require('node:http2').connect(process.argv[1]);

@@ -100,7 +100,6 @@ fn a_valid_trace_and_id_are_passed_on_and_others_are_not() {
 
 #[cfg(feature = "tls")]
 #[test]
-#[ignore = "needs openssl"]
 fn the_scheme_is_that_of_the_connection_whatever_the_target_claims() {
     let (_, _, claimed) = call("GET", "https://shop/orders/7", &[]);
     assert_eq!(claimed.field("url.scheme"), Some("http"));

@@ -9,7 +9,6 @@ use support::ms;
 use crate::setup::{MIB, hello, narrow, pattern, start, take_records};
 
 #[test]
-#[ignore = "needs openssl"]
 fn it_follows_a_last_response_that_fills_the_socket() {
     let routes = Router::new()
         .get("/whole", |req| Ok(Response::bytes(pattern(req.query("n")?))))
@@ -24,7 +23,6 @@ fn it_follows_a_last_response_that_fills_the_socket() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn it_ends_a_connection_that_is_idle_too_long_or_in_a_drain() {
     let (authority, app) = start(|config| config.idle_timeout(ms(50)), hello());
     let mut client = authority.connect(app.addr);
@@ -40,7 +38,6 @@ fn it_ends_a_connection_that_is_idle_too_long_or_in_a_drain() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn it_ends_a_connection_that_makes_room_for_another() {
     let (authority, app) = start(|config| config.max_connections(1), hello());
     let mut first = authority.connect(app.addr);
@@ -50,7 +47,6 @@ fn it_ends_a_connection_that_makes_room_for_another() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_client_that_closes_its_half_behind_its_request_is_answered() {
     let (authority, app) = start(|config| config, hello());
     let mut client = authority.connect(app.addr);
@@ -64,7 +60,6 @@ fn a_client_that_closes_its_half_behind_its_request_is_answered() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn it_does_not_follow_a_body_that_has_failed() {
     let routes = Router::new().get("/short", |_| Ok(Response::sized_reader(&b"half"[..], 8))).get(
         "/failing",
@@ -87,7 +82,6 @@ fn it_does_not_follow_a_body_that_has_failed() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn it_does_not_follow_a_body_that_the_drain_has_cut() {
     let (release, released) = crossbeam_channel::bounded::<()>(0);
     let routes = Router::new().get("/", move |_| {

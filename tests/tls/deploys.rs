@@ -5,12 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fs, thread};
 
 use support::tls;
-use support::{Process, Signal, eventually};
+use support::{Signal, eventually};
 
 use crate::setup::{hello, start, start_testbed};
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_reload_under_load_loses_nothing() {
     let (authority, mut server) =
         start_testbed(&[("RELOAD_SIGNAL", "SIGHUP"), ("DRAIN_IDLE", "2s")]);
@@ -47,7 +46,6 @@ fn a_reload_under_load_loses_nothing() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_reload_into_a_broken_key_fails_and_the_old_process_serves_on() {
     let (authority, server) = start_testbed(&[("RELOAD_SIGNAL", "SIGHUP")]);
     fs::write(authority.path("server.key"), "").unwrap();
@@ -58,7 +56,6 @@ fn a_reload_into_a_broken_key_fails_and_the_old_process_serves_on() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 #[cfg(feature = "cli")]
 fn the_drills_rollout_over_https_loses_nothing() {
     let authority = tls::Authority::generate();
@@ -77,25 +74,17 @@ fn the_drills_rollout_over_https_loses_nothing() {
 
 /// It runs again as a process of its own, where no other test has threads.
 #[test]
-#[ignore = "needs openssl"]
 fn no_thread_of_tls_outlives_its_server() {
-    if env::var_os("IS_ALONE").is_none() {
-        let mut alone = std::process::Command::new(env::current_exe().unwrap());
-        alone.args(["--ignored", "--nocapture", "no_thread_of_tls"]).env("IS_ALONE", "1");
-        let mut alone = Process::spawn(alone.stdout(std::process::Stdio::null()));
-        assert!(alone.wait().success());
-        alone.await_log("they have ended");
-        return;
-    }
-    let threads = || {
-        let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
-        let names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
-        names.filter(|name| matches!(name.trim(), "lameduck-tls" | "lameduck-certs")).count()
-    };
-    let (_authority, app) = start(|config| config.loops(2), hello());
-    eventually("the threads have their names", || threads() == 3);
-    app.life.drain();
-    assert!(app.life.wait().is_clean());
-    eventually("the threads end", || threads() == 0);
-    eprintln!("they have ended");
+    support::alone(|| {
+        let threads = || {
+            let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
+            let names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
+            names.filter(|name| matches!(name.trim(), "lameduck-tls" | "lameduck-certs")).count()
+        };
+        let (_authority, app) = start(|config| config.loops(2), hello());
+        eventually("the threads have their names", || threads() == 3);
+        app.life.drain();
+        assert!(app.life.wait().is_clean());
+        eventually("the threads end", || threads() == 0);
+    });
 }

@@ -4,11 +4,10 @@ use std::fs;
 
 use lameduck::{Config, Lifecycle, Server};
 use support::App;
-use support::tls::{self, Authority, P256, Pair};
+use support::tls::rcgen::{self, KeyPair};
+use support::tls::{self, Authority, Pair};
 
 use crate::setup::hello;
-
-const ISSUER: &str = "-CA ca.pem -CAkey ca.key";
 
 fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap()
@@ -33,42 +32,49 @@ fn assert_refused(config: Config, parts: &[&str]) {
 }
 
 #[test]
-#[ignore = "needs openssl"]
-fn every_usual_kind_of_key_works_in_each_of_its_formats() {
+fn every_usual_kind_of_key_works() {
     let authority = Authority::generate();
-    for (kind, traditional_label) in [
-        ("rsa:2048", Some("RSA PRIVATE KEY")),
-        ("ec -pkeyopt ec_paramgen_curve:P-256", Some("EC PRIVATE KEY")),
-        ("ec -pkeyopt ec_paramgen_curve:P-384", Some("EC PRIVATE KEY")),
-        ("ec -pkeyopt ec_paramgen_curve:P-521", Some("EC PRIVATE KEY")),
-        ("ed25519", None),
+    for kind in [
+        &rcgen::PKCS_RSA_SHA256,
+        &rcgen::PKCS_ECDSA_P256_SHA256,
+        &rcgen::PKCS_ECDSA_P384_SHA384,
+        &rcgen::PKCS_ECDSA_P521_SHA512,
+        &rcgen::PKCS_ED25519,
     ] {
-        let pair = authority.issue_with("server", &format!("-newkey {kind} {ISSUER}"));
-        assert!(read(&pair.key).contains("BEGIN PRIVATE KEY"));
+        let pair = authority.issue_with("server", &KeyPair::generate_for(kind).unwrap(), 30);
         assert_serves(&authority, &pair.cert, &pair.key);
-        if let Some(label) = traditional_label {
-            let key = authority.openssl("pkey -in server.key -traditional");
-            assert!(key.contains(label));
-            assert_serves(&authority, &pair.cert, &save(&authority, "old.key", key));
-        }
     }
-    // This command puts a section with the curve's name before the key.
-    let key = save(&authority, "curve.key", authority.openssl("ecparam -genkey -name prime256v1"));
-    let pair = authority.issue_with("server", &format!("-key curve.key {ISSUER}"));
-    assert_serves(&authority, &pair.cert, &key);
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_key_works_in_each_format_that_openssl_writes() {
+    let authority = Authority::generate();
+    for (command, label) in [
+        ("genrsa -traditional 2048", "BEGIN RSA PRIVATE KEY"),
+        // This command puts a section with the curve's name before the key.
+        ("ecparam -genkey -name prime256v1", "BEGIN EC PARAMETERS"),
+        ("ecparam -genkey -noout -name secp384r1", "BEGIN EC PRIVATE KEY"),
+        ("ecparam -genkey -noout -name secp521r1", "BEGIN EC PRIVATE KEY"),
+        ("genpkey -algorithm ed25519", "BEGIN PRIVATE KEY"),
+    ] {
+        let written = save(&authority, "written.key", authority.openssl(command));
+        assert!(read(&written).contains(label));
+        let pkcs8 = authority.openssl("pkey -in written.key");
+        let pair = authority.issue_with("server", &KeyPair::from_pem(&pkcs8).unwrap(), 30);
+        assert_serves(&authority, &pair.cert, &written);
+        assert_serves(&authority, &pair.cert, &save(&authority, "pkcs8.key", pkcs8));
+    }
 }
 
 /// The client trusts only the root, so it fails unless both certificates are read.
 #[test]
-#[ignore = "needs openssl"]
 fn a_chain_works_however_it_was_saved_and_also_in_one_file_with_its_key() {
     let authority = Authority::generate();
-    authority.openssl(&format!(
-        "req -x509 -noenc {P256} {ISSUER} -subj /CN=middle -keyout middle.key -out middle.pem"
-    ));
-    let pair = authority.issue_with("server", &format!("{P256} -CA middle.pem -CAkey middle.key"));
+    let intermediate = authority.intermediate();
+    let pair = intermediate.issue("server");
     let (own, middle, key) =
-        (read(&pair.cert), read(&authority.path("middle.pem")), read(&pair.key));
+        (read(&pair.cert), read(&intermediate.path("ca.pem")), read(&pair.key));
     let app = App::start(pair.config(), hello());
     assert!(tls::connect(app.addr, authority.client_config(None)).is_err());
 
@@ -82,10 +88,7 @@ fn a_chain_works_however_it_was_saved_and_also_in_one_file_with_its_key() {
         format!("\u{feff}{all}"),
         all.replace('\n', " \n    "),
         [own.trim(), middle.trim(), key.trim()].concat(),
-        format!(
-            "{}Bag Attributes\n  name: é\n{middle}\n\n{key}",
-            authority.openssl("x509 -text -in server.pem")
-        ),
+        format!("Certificate:\n    Data:\n{own}Bag Attributes\n  name: é\n{middle}\n\n{key}"),
     ] {
         let path = save(&authority, "all.pem", combined);
         assert_serves(&authority, &path, &path);
@@ -93,17 +96,12 @@ fn a_chain_works_however_it_was_saved_and_also_in_one_file_with_its_key() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_key_that_cannot_be_used_stops_start_up_with_a_sentence() {
     let authority = Authority::generate();
     let (pair, other) = (authority.issue("server"), authority.issue("other"));
-    let encrypt = "pkey -in server.key -aes256 -passout pass:secret";
     let key = read(&pair.key);
     for (content, cause) in [
         (read(&other.key), "does not match the first certificate"),
-        (authority.openssl(encrypt), "has an encrypted key"),
-        (authority.openssl(&format!("{encrypt} -traditional")), "has an encrypted key"),
-        (authority.openssl("genrsa 1024"), "use RSA of 2048"),
         (read(&pair.cert), "has no private key"),
         (String::new(), "has no private key"),
         (key[..100].into(), "is incomplete"),
@@ -118,17 +116,30 @@ fn a_key_that_cannot_be_used_stops_start_up_with_a_sentence() {
 
 #[test]
 #[ignore = "needs openssl"]
+fn an_encrypted_or_short_key_stops_start_up_with_a_sentence() {
+    let authority = Authority::generate();
+    let pair = authority.issue("server");
+    for (command, cause) in [
+        ("pkey -in server.key -aes256 -passout pass:secret", "has an encrypted key"),
+        ("pkey -in server.key -aes256 -passout pass:secret -traditional", "has an encrypted key"),
+        ("genrsa 1024", "use RSA of 2048"),
+    ] {
+        let config = pair.config().tls_key(save(&authority, "bad.key", authority.openssl(command)));
+        assert_refused(config, &["LAMEDUCK_TLS_KEY", "bad.key", cause]);
+    }
+}
+
+#[test]
 fn a_certificate_file_that_cannot_be_used_stops_start_up_with_a_sentence() {
     let authority = Authority::generate();
     let pair = authority.issue("server");
     let with = |cert: String| Pair { cert, ..pair.clone() }.config();
-    authority.openssl("x509 -in server.pem -outform DER -out server.der");
     let reversed = read(&authority.path("ca.pem")) + &read(&pair.cert);
     let junk = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
     for (path, cause) in [
         (authority.path("missing.pem"), "No such file"),
         (authority.path(""), "not a regular file"),
-        (authority.path("server.der"), "convert DER"),
+        (save(&authority, "server.der", &tls::certificates(&pair.cert)[0]), "convert DER"),
         (pair.key.clone(), "has no certificate"),
         (save(&authority, "junk.pem", junk), "malformed"),
         (save(&authority, "reversed.pem", reversed), "put the server's own certificate before"),

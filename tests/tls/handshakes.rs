@@ -6,13 +6,13 @@ use std::thread;
 
 use lameduck::Response;
 use rustls::{ClientConfig, ProtocolVersion, RootCertStore, StreamOwned, version};
+use support::tls::rcgen::{KeyPair, PKCS_RSA_SHA256, RsaKeySize};
 use support::tls::{self, Authority};
 use support::{App, Client, PATIENCE, await_refusal, get, ms};
 
 use crate::setup::{hello, new_session, socket, start, start_testbed, take_records};
 
 #[test]
-#[ignore = "needs openssl"]
 fn both_versions_work_and_the_key_exchange_is_post_quantum() {
     let (authority, app) = start(|config| config, hello());
     let client = authority.connect(app.addr);
@@ -31,7 +31,6 @@ fn both_versions_work_and_the_key_exchange_is_post_quantum() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn alpn_chooses_h2_only_with_its_feature() {
     let (authority, app) = start(|config| config, hello());
     let mut config = authority.client_config(None);
@@ -42,7 +41,6 @@ fn alpn_chooses_h2_only_with_its_feature() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_handshake_that_trickles_or_never_begins_ends_with_the_header_timeout() {
     let (authority, server) = start_testbed(&[("HEADER_TIMEOUT", "300ms")]);
     let (mut silent, mut slow) = (Client::connect(server.addr), Client::connect(server.addr));
@@ -56,7 +54,6 @@ fn a_handshake_that_trickles_or_never_begins_ends_with_the_header_timeout() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_damaged_hello_gets_an_answer_or_a_close_and_harms_nothing() {
     let (authority, server) = start_testbed(&[]);
     let hello = take_records(&mut new_session(&authority));
@@ -79,7 +76,6 @@ fn a_damaged_hello_gets_an_answer_or_a_close_and_harms_nothing() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_probe_over_tls_is_answered_while_every_worker_is_stuck() {
     let (entered, has_entered) = crossbeam_channel::unbounded();
     let (release, released) = crossbeam_channel::bounded::<()>(0);
@@ -101,11 +97,11 @@ fn a_probe_over_tls_is_answered_while_every_worker_is_stuck() {
 
 /// It counts handshakes and not time: had the probes waited for the flood, all of it would be answered.
 #[test]
-#[ignore = "needs openssl"]
 fn probes_overtake_a_flood_of_handshakes() {
     const FLOOD: usize = 400;
     let authority = Authority::generate();
-    let pair = authority.issue_with("server", "-newkey rsa:4096 -CA ca.pem -CAkey ca.key");
+    let slow_key = KeyPair::generate_rsa_for(&PKCS_RSA_SHA256, RsaKeySize::_4096).unwrap();
+    let pair = authority.issue_with("server", &slow_key, 30);
     let app = App::start(pair.config().loops(1).header_timeout(PATIENCE), hello());
     let hello = take_records(&mut new_session(&authority));
     let mut established = authority.connect(app.addr);
@@ -127,7 +123,6 @@ fn probes_overtake_a_flood_of_handshakes() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn handshakes_that_hang_make_room_at_the_connection_limit() {
     let (authority, app) =
         start(|config| config.max_connections(4).header_timeout(PATIENCE * 2), hello());
@@ -140,7 +135,6 @@ fn handshakes_that_hang_make_room_at_the_connection_limit() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_drain_waits_for_a_handshake_that_has_begun_and_answers_its_request() {
     let (authority, app) = start(|config| config, hello());
     let mut silent = Client::connect(app.addr);

@@ -17,7 +17,6 @@ fn call(authority: &Authority, app: &App, identity: Option<&Pair>) -> std::io::R
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn only_clients_of_the_named_authorities_get_in_and_the_handler_sees_which() {
     let [ours, partner, stranger] = [(); 3].map(|()| Authority::generate());
     let both = [fs::read(ours.cert()).unwrap(), fs::read(partner.cert()).unwrap()].concat();
@@ -40,7 +39,6 @@ fn only_clients_of_the_named_authorities_get_in_and_the_handler_sees_which() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn without_an_authority_no_certificate_is_asked_for() {
     let (authority, app) = start(|config| config, routes());
     let reply = call(&authority, &app, Some(&authority.issue("client"))).unwrap();

@@ -1,4 +1,4 @@
-//! The feature `tls`. Each test makes its own certificates with `openssl`.
+//! The feature `tls`. Each test makes its own certificates.
 #![cfg(target_os = "linux")]
 
 mod closing;

@@ -18,7 +18,7 @@ fn stdout_of(command: &mut Command) -> Vec<u8> {
 }
 
 #[test]
-#[ignore = "needs curl and openssl"]
+#[ignore = "needs curl"]
 fn curl_uploads_and_downloads_over_both_versions_with_a_client_certificate() {
     let authority = Authority::generate();
     let config = authority.issue("server").config().tls_client_ca(authority.cert());
@@ -58,7 +58,7 @@ fn openssl_sees_close_notify_after_a_whole_body_and_none_after_a_cut_one() {
 }
 
 #[test]
-#[ignore = "needs node and openssl"]
+#[ignore = "needs node"]
 fn node_fetches_over_a_connection_that_it_keeps() {
     let routes =
         hello().get("/port", |req| Ok(Response::text(req.peer_addr().unwrap().to_string())));

@@ -16,7 +16,6 @@ fn serves(authority: &Authority, addr: SocketAddr, cert: &str) -> bool {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_secret_that_kubernetes_swaps_is_served_within_ten_seconds_and_open_connections_go_on() {
     let authority = Authority::generate();
     // The kubelet writes a new folder, and renames a link to it over `..data`.
@@ -47,7 +46,6 @@ fn a_secret_that_kubernetes_swaps_is_served_within_ten_seconds_and_open_connecti
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_half_written_pair_keeps_the_old_one_and_logs_why_until_it_is_whole() {
     let (authority, server) = start_testbed(&[]);
     let (cert, old) = (authority.path("server.pem"), authority.path("old.pem"));
@@ -69,7 +67,6 @@ fn a_half_written_pair_keeps_the_old_one_and_logs_why_until_it_is_whole() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_client_whose_authority_is_withdrawn_cannot_resume_its_session() {
     let (ours, partner) = (Authority::generate(), Authority::generate());
     let (pair, trusted) = (ours.issue("server"), partner.path("ca.pem"));
@@ -83,7 +80,6 @@ fn a_client_whose_authority_is_withdrawn_cannot_resume_its_session() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 #[cfg(feature = "metrics")]
 fn the_metric_is_the_expiry_of_the_certificate_that_is_served() {
     let (authority, server) = start_testbed(&[]);
@@ -95,6 +91,6 @@ fn the_metric_is_the_expiry_of_the_certificate_that_is_served() {
         ((value.parse::<f64>().unwrap() - now) / 86_400.0).round()
     };
     assert_eq!(days_left(), 30.0);
-    authority.issue_with("server", &format!("{} -days 90", tls::P256));
+    authority.issue_with("server", &tls::rcgen::KeyPair::generate().unwrap(), 90);
     support::eventually("the metric follows", || days_left() == 90.0);
 }

@@ -10,7 +10,6 @@ use support::{Client, await_all_read, eventually, get, ms, tls};
 use crate::setup::{MIB, hello, narrow, pattern, start, start_testbed, take_records};
 
 #[test]
-#[ignore = "needs openssl"]
 fn bodies_of_every_size_come_back_unchanged() {
     let (authority, app) = start(|config| config, hello());
     for mut client in [authority.connect(app.addr), narrow(&authority, app.addr)] {
@@ -22,7 +21,6 @@ fn bodies_of_every_size_come_back_unchanged() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn files_readers_and_writers_reach_a_slow_client_unchanged() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, pattern(MIB)).unwrap();
@@ -38,7 +36,6 @@ fn files_readers_and_writers_reach_a_slow_client_unchanged() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn pipelined_requests_are_answered_however_their_records_are_split() {
     let (authority, app) = start(|config| config, hello());
     let mut client = authority.connect(app.addr);
@@ -56,7 +53,6 @@ fn pipelined_requests_are_answered_however_their_records_are_split() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn the_client_can_update_its_keys() {
     let (authority, app) = start(|config| config, hello());
     let mut client = authority.connect(app.addr);
@@ -67,7 +63,6 @@ fn the_client_can_update_its_keys() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_forged_record_ends_the_connection_and_is_not_handled() {
     let (authority, app) = start(|config| config, hello());
     let mut client = authority.connect(app.addr);
@@ -82,7 +77,6 @@ fn a_forged_record_ends_the_connection_and_is_not_handled() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_record_that_takes_longer_than_the_stall_timeout_to_arrive_is_progress() {
     let (authority, app) = start(|config| config.stall_timeout(ms(1000)), hello());
     let mut client = authority.connect(app.addr);
@@ -97,7 +91,6 @@ fn a_record_that_takes_longer_than_the_stall_timeout_to_arrive_is_progress() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn a_client_that_stops_reading_is_given_up() {
     let (authority, server) = start_testbed(&[("STALL_TIMEOUT", "200ms")]);
     let mut client = narrow(&authority, server.addr);
@@ -107,7 +100,6 @@ fn a_client_that_stops_reading_is_given_up() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn records_that_lack_their_last_byte_stay_within_the_budget() {
     let (authority, server) = start_testbed(&[("MAX_BUFFERED", "1MiB"), ("HEADER_TIMEOUT", "1h")]);
     let (config, at_first) = (authority.client_config(None), server.descriptors());
@@ -127,7 +119,6 @@ fn records_that_lack_their_last_byte_stay_within_the_budget() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 fn plain_http_gets_a_400_that_says_why_and_the_admin_listener_stays_plain() {
     let (_authority, server) = start_testbed(&[]);
     assert_eq!(server.await_log("listening on https://"), server.addr.to_string());

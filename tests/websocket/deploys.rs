@@ -38,7 +38,6 @@ fn the_drills_rollout_and_reload_lose_no_message() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 #[cfg(all(feature = "cli", feature = "tls"))]
 fn the_drills_rollout_over_tls_loses_no_message() {
     let authority = support::tls::Authority::generate();
@@ -47,7 +46,6 @@ fn the_drills_rollout_over_tls_loses_no_message() {
 }
 
 #[test]
-#[ignore = "needs openssl"]
 #[cfg(feature = "tls")]
 fn over_tls_large_messages_pass_and_a_drain_ends_with_close_notify() {
     use crate::setup::{Echo, MIB, pattern};

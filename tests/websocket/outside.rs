@@ -21,7 +21,7 @@ fn node_gets_its_echoes_and_a_clean_close() {
 }
 
 #[test]
-#[ignore = "needs node and openssl"]
+#[ignore = "needs node"]
 #[cfg(feature = "tls")]
 fn node_gets_the_same_over_tls() {
     let authority = support::tls::Authority::generate();

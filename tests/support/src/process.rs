@@ -13,8 +13,8 @@ use rustix::process::{Pid, kill_process};
 
 use super::{PATIENCE, eventually};
 
-/// Cargo, without the variables that describe the package under test. The build scripts of ring and
-/// others watch those, so each build with them, and the next without, would compile them again.
+/// Cargo, without the variables that describe the package under test. Some build scripts watch
+/// those, so each build with them, and the next without, would compile their crates again.
 pub fn cargo() -> Command {
     let mut command = Command::new(env!("CARGO"));
     for (name, _) in env::vars_os() {

@@ -1,12 +1,18 @@
-//! Certificates that the `openssl` program makes for one test, and a client that trusts them.
+//! Certificates that are made for one test, and a client that trusts them.
 
+use std::fs;
 use std::io::{self, BufReader};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
 use lameduck::Config;
+pub use rcgen;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -18,12 +24,10 @@ use crate::Client;
 pub type TlsStream = StreamOwned<ClientConnection, TcpStream>;
 pub type TlsClient = Client<TlsStream>;
 
-/// The options of `openssl req` for a P-256 key.
-pub const P256: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
-
 /// A certificate authority, in a temporary folder that also holds what it issues.
 pub struct Authority {
     folder: TempDir,
+    issuer: Issuer<'static, KeyPair>,
 }
 
 /// The paths of a certificate and its key.
@@ -34,15 +38,31 @@ pub struct Pair {
 }
 
 impl Authority {
+    /// A root.
     pub fn generate() -> Self {
-        let authority = Self { folder: tempfile::tempdir().unwrap() };
-        authority.openssl(&format!(
-            "req -x509 -noenc -days 30 {P256} -subj /CN=authority -keyout ca.key -out ca.pem"
-        ));
+        Self::new("authority", None)
+    }
+
+    /// An authority that this one has signed.
+    pub fn intermediate(&self) -> Self {
+        Self::new("intermediate", Some(self))
+    }
+
+    fn new(name: &str, parent: Option<&Self>) -> Self {
+        let key = KeyPair::generate().unwrap();
+        let mut params = parameters(name, &[], 30);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let cert = match parent {
+            Some(parent) => params.signed_by(&key, &parent.issuer),
+            None => params.self_signed(&key),
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let authority = Self { folder, issuer: Issuer::new(params, key) };
+        fs::write(authority.cert(), cert.unwrap().pem()).unwrap();
         authority
     }
 
-    /// Runs `openssl` in the folder, and returns what it has printed.
+    /// Runs `openssl` in the folder, and returns what it has printed. Only ignored tests may.
     #[track_caller]
     pub fn openssl(&self, arguments: &str) -> String {
         let mut command = Command::new("openssl");
@@ -64,16 +84,19 @@ impl Authority {
 
     /// Issues `NAME.pem` and `NAME.key` for `localhost` and 127.0.0.1. A client can use them too.
     pub fn issue(&self, name: &str) -> Pair {
-        self.issue_with(name, &format!("{P256} -days 30 -CA ca.pem -CAkey ca.key"))
+        self.issue_with(name, &KeyPair::generate().unwrap(), 30)
     }
 
-    /// The same, with these options of `openssl req` for the key, the days and the issuer.
-    pub fn issue_with(&self, name: &str, options: &str) -> Pair {
-        self.openssl(&format!(
-            "req -x509 -noenc {options} -subj /CN={name} -keyout {name}.key -out {name}.pem \
-             -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-        ));
-        Pair { cert: self.path(&format!("{name}.pem")), key: self.path(&format!("{name}.key")) }
+    /// The same, for this key and this many days.
+    pub fn issue_with(&self, name: &str, key: &KeyPair, days: u32) -> Pair {
+        let params = parameters(name, &["localhost", "127.0.0.1"], days);
+        let pair = Pair {
+            cert: self.path(&format!("{name}.pem")),
+            key: self.path(&format!("{name}.key")),
+        };
+        fs::write(&pair.key, key.serialize_pem()).unwrap();
+        fs::write(&pair.cert, params.signed_by(key, &self.issuer).unwrap().pem()).unwrap();
+        pair
     }
 
     /// Settings that trust this authority, and show `identity` if the server asks.
@@ -125,6 +148,17 @@ impl Pair {
     pub fn settings(&self) -> [(&str, &str); 2] {
         [("TLS_CERT", &self.cert), ("TLS_KEY", &self.key)]
     }
+}
+
+/// Describes a certificate for `hosts` that is valid from now on.
+fn parameters(name: &str, hosts: &[&str], days: u32) -> CertificateParams {
+    let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+    let mut params = CertificateParams::new(hosts).unwrap();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.not_before = rcgen::date_time_ymd(1970, 1, 1) + UNIX_EPOCH.elapsed().unwrap();
+    params.not_after = params.not_before + days * Duration::from_secs(24 * 60 * 60);
+    params
 }
 
 /// The certificates in a PEM file.
