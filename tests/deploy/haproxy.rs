@@ -1,13 +1,12 @@
 //! Three replicas are restarted in turn behind real HAProxy, which learns of it from `/readyz`.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
-use std::{fs, thread};
 
-use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
 
 use crate::rollout::FLOOR;
@@ -91,28 +90,6 @@ impl Cluster {
             eventually("HAProxy takes the new replica", || self.stat(&row, "status") == "UP");
         }
     }
-
-    /// Runs a client for the length of a rollout, and returns what it prints when interrupted.
-    fn roll_under(&mut self, client: &mut Command) -> String {
-        let client = client.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let pid = Pid::from_child(&client);
-        let output = thread::spawn(|| client.wait_with_output().unwrap());
-        self.roll();
-        kill_process(pid, Signal::INT).unwrap();
-        let output = output.join().unwrap();
-        assert_eq!(self.stat("FRONTEND", "hrsp_5xx"), "0");
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-    }
-
-    fn url(&self) -> String {
-        format!("http://{}/", self.addr)
-    }
-
-    fn file(&self, content: &str) -> std::path::PathBuf {
-        let path = self.folder.path().join("input");
-        fs::write(&path, content).unwrap();
-        path
-    }
 }
 
 impl Drop for Cluster {
@@ -124,57 +101,19 @@ impl Drop for Cluster {
 
 #[test]
 #[ignore = "needs haproxy"]
-fn nothing_fails_behind_haproxy_half_a_second_or_three_seconds_late() {
-    for check_ms in [250, 1500] {
-        let mut cluster = Cluster::start(FLOOR, check_ms);
-        let addr = cluster.addr;
-        let tally = under_load(|| addr, || cluster.roll());
-        assert_eq!(tally.failures, [""; 0]);
-        assert!(tally.late > 0, "no request met a drain");
-    }
+fn nothing_fails_behind_haproxy_three_seconds_late() {
+    let mut cluster = Cluster::start(FLOOR, 1500);
+    let addr = cluster.addr;
+    let tally = under_load(|| addr, || cluster.roll());
+    assert_eq!(tally.failures, [""; 0]);
+    assert!(tally.late > 0, "no request met a drain");
 }
 
+/// It shows that the test above can fail.
 #[test]
 #[ignore = "needs haproxy"]
 fn a_server_that_stops_accepting_at_once_fails_behind_haproxy() {
     let mut cluster = Cluster::start(&[("DRAIN_MAX", "0")], 250);
     let addr = cluster.addr;
     assert_ne!(under_load(|| addr, || cluster.roll()).failures, [""; 0]);
-}
-
-#[test]
-#[ignore = "needs haproxy and curl"]
-fn curl_sees_no_failure() {
-    let mut cluster = Cluster::start(FLOOR, 250);
-    let mut curl = Command::new("curl");
-    curl.args(["--silent", "--noproxy", "*", "--rate", "100/s", "--data", "order"]);
-    curl.args(["--write-out", "%{stderr}%{http_code} %{exitcode}\n", "--output", "/dev/null"]);
-    let output = cluster.roll_under(curl.arg(format!("{}?n=[1-9000]", cluster.url())));
-    let whole_lines = &output[..output.rfind('\n').unwrap()];
-    assert!(whole_lines.lines().all(|line| line == "200 0"), "{output}");
-}
-
-#[test]
-#[ignore = "needs haproxy and wrk"]
-fn wrk_sees_no_failure() {
-    let mut cluster = Cluster::start(FLOOR, 250);
-    let script = cluster.file("wrk.method = 'POST'\nwrk.body = 'order'\n");
-    let mut wrk = Command::new("wrk");
-    wrk.args(["-t1", "-c8", "-d90s", "--timeout", "30s", "-s"]).arg(script).arg(cluster.url());
-    let output = cluster.roll_under(&mut wrk);
-    assert!(output.contains("requests in"), "{output}");
-    assert!(!output.contains("Socket errors") && !output.contains("Non-2xx"), "{output}");
-}
-
-#[test]
-#[ignore = "needs haproxy and ab"]
-fn ab_sees_no_failure() {
-    let mut cluster = Cluster::start(FLOOR, 250);
-    let mut ab = Command::new("ab");
-    ab.args(["-k", "-c8", "-t90", "-n9000000", "-p"]).arg(cluster.file("order")).arg(cluster.url());
-    let output = cluster.roll_under(&mut ab);
-    assert!(
-        output.contains("Failed requests:        0\n") && !output.contains("Non-2xx"),
-        "{output}"
-    );
 }

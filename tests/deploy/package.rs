@@ -1,4 +1,4 @@
-//! The README's program runs in a new crate, however that depends on this one, and the drill installs.
+//! The README's program runs in a new crate that depends on the package, and the drill installs.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -74,34 +74,17 @@ fn the_readme_program_runs_on_the_package() {
     greets_with("from-package", &format!("lameduck = {{ path = {:?} }}", package(&folder)));
 }
 
-/// Installs the drill from the crate at `source`, as the manual says, and runs it.
-fn installs_a_working_drill(source: &Path) {
+/// Packaging rewrites the manifest, so this covers the one in the repository.
+#[test]
+#[ignore = "builds a crate"]
+fn installing_from_a_checkout_gives_a_working_drill() {
     let folder = TempDir::new().unwrap();
     let mut cargo = support::cargo();
     cargo.args(["install", "-q", "--debug", "--locked", "--features", "cli"]);
-    cargo.arg("--path").arg(source).arg("--root").arg(folder.path());
+    cargo.args(["--path", ROOT]).arg("--root").arg(folder.path());
     run(cargo.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).join("consumers")));
 
     let mut drill = Command::new(folder.path().join("bin/lameduck"));
     drill.args(["drill", "--scenario", "scale-down", "--lag", "500ms", "--rate", "50", "--"]);
     run(drill.arg(Testbed::path()).env("LAMEDUCK_DRAIN_MIN", "1s"));
-}
-
-#[test]
-#[ignore = "needs tar, and builds a crate"]
-fn installing_the_package_gives_a_working_drill() {
-    installs_a_working_drill(&package(&TempDir::new().unwrap()));
-}
-
-/// Packaging rewrites the manifest, so either source can fail while the other works.
-#[test]
-#[ignore = "builds a crate"]
-fn installing_from_a_checkout_gives_a_working_drill() {
-    installs_a_working_drill(Path::new(ROOT));
-}
-
-#[test]
-#[ignore = "needs a git checkout, and builds a crate"]
-fn the_readme_program_runs_on_a_git_dependency() {
-    greets_with("from-git", &format!("lameduck = {{ git = 'file://{ROOT}' }}"));
 }

@@ -1,6 +1,7 @@
 //! What the integration tests share: real processes, a server in this process, and a raw client.
 //!
-//! Servers take `LAMEDUCK_LOOPS` from the environment, so the suite can be run with any number.
+//! Servers take `LAMEDUCK_LOOPS` from the environment, so the suite can be run with any number. With
+//! a list such as `TEST_LOOPS=1,4`, one run covers several numbers.
 
 pub mod child;
 mod client;
@@ -16,8 +17,8 @@ pub mod tls;
 mod vitals;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 pub use client::{Client, Reply, get};
 use lameduck::{Config, Lifecycle, Router, Server};
@@ -49,10 +50,22 @@ pub fn await_refusal(addr: SocketAddr) {
     eventually("connections are refused", || Client::try_connect(addr).is_err());
 }
 
+/// This test's number of event loops, if `TEST_LOOPS` lists some. The test's name decides, so a
+/// failure can be repeated.
+fn loops() -> Option<usize> {
+    let list = env::var("TEST_LOOPS").ok()?;
+    let choices: Vec<_> = list.split(',').collect();
+    let sum: usize = thread::current().name().unwrap_or_default().bytes().map(usize::from).sum();
+    Some(choices[sum % choices.len()].trim().parse().expect("TEST_LOOPS is a list such as 1,4"))
+}
+
 /// Free loopback ports, and a drain with no waits.
 pub fn config() -> Config {
     let any = (Ipv4Addr::LOCALHOST, 0);
-    let config = Config::from_env().unwrap().addr(any).admin_addr(any);
+    let mut config = Config::from_env().unwrap().addr(any).admin_addr(any);
+    if let Some(loops) = loops() {
+        config = config.loops(loops);
+    }
     config.drain_min(ms(0)).drain_quiet(ms(0)).drain_idle(ms(0))
 }
 

@@ -11,7 +11,7 @@ use std::{env, thread};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 
-use super::{PATIENCE, eventually};
+use super::{PATIENCE, eventually, loops};
 
 /// Cargo, without the variables that describe the package under test. Some build scripts watch
 /// those, so each build with them, and the next without, would compile their crates again.
@@ -27,7 +27,15 @@ pub fn cargo() -> Command {
 }
 
 /// Builds one of the crate's examples with the features of this test, and returns its path.
+///
+/// `TEST_EXAMPLES_ARE_BUILT` says that `cargo test` has just built them, as it does if it is given no
+/// target or filter. After `--workspace`, this build would compile many crates a second time.
 pub fn example(name: &str) -> PathBuf {
+    // This is PROFILE/deps/TEST.
+    let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    if env::var_os("TEST_EXAMPLES_ARE_BUILT").is_some() {
+        return path;
+    }
     let features = [
         ("fleet", cfg!(feature = "fleet")),
         ("http2", cfg!(feature = "http2")),
@@ -48,8 +56,7 @@ pub fn example(name: &str) -> PathBuf {
         .args(if cfg!(debug_assertions) { None } else { Some("--release") })
         .status();
     assert!(built.unwrap().success(), "the example {name} does not build");
-    // This is PROFILE/deps/TEST.
-    env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name)
+    path
 }
 
 /// Runs the calling test again in a process of its own, for one that counts threads, takes signals
@@ -183,6 +190,7 @@ impl Testbed {
         ];
         let variables =
             base.iter().chain(settings).map(|(name, value)| (format!("LAMEDUCK_{name}"), value));
+        command.envs(loops().map(|loops| ("LAMEDUCK_LOOPS", loops.to_string())));
         let process = Process::spawn(command.envs(variables).env("RUST_LOG", "info"));
         let url = process.await_log("listening on http");
         let addr = url.split_once("://").unwrap().1.parse().unwrap();
