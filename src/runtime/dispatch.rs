@@ -204,11 +204,8 @@ impl<C: Connection> Dispatcher<C> {
 
         poller.poll(timeout)?;
         let now = Instant::now();
-        poller.run_acceptors(&self.loops, now);
-
-        let mut state = lock(&event_loop.state);
+        let mut state = event_loop.wake_up(|| poller.run_acceptors(&self.loops, now));
         poller.record_events(&mut state);
-        event_loop.receive(&mut state);
         state.connections.schedule_expired(now);
         Ok((state, now))
     }

@@ -10,7 +10,7 @@ use super::connection::{Connection, TurnEnd};
 use super::connection_table::ConnectionTable;
 use super::job::Job;
 use super::mailbox::Mailbox;
-use super::primitives::{Mutex, lock};
+use super::primitives::{Mutex, MutexGuard, lock};
 use super::scheduler::{Envelope, Message, Scheduler};
 use super::turn::{Batch, Turn};
 
@@ -99,8 +99,17 @@ impl<C: Connection> EventLoop<C> {
             && connections.remove(token).is_some()
     }
 
+    /// Follows each poll: runs the acceptors with the loop unlocked, and then takes in what is new.
+    pub(super) fn wake_up(&self, run_acceptors: impl FnOnce()) -> MutexGuard<'_, LoopState<C>> {
+        self.mailbox.wake_up();
+        run_acceptors();
+        let mut state = lock(&self.state);
+        self.receive(&mut state);
+        state
+    }
+
     /// Takes in the new connections and the messages, and makes their connections due.
-    pub(super) fn receive(&self, state: &mut LoopState<C>) {
+    fn receive(&self, state: &mut LoopState<C>) {
         let LoopState { connections, received, unregistered, catching_up, .. } = state;
         self.mailbox.receive(received);
         for message in received.drain(..) {

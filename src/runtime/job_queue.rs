@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::concurrency::{Concurrency, Sample};
 use super::job::JobKind;
-use super::wait_queue::WaitQueue;
+use super::wait_queue::{Arrival, WaitQueue};
 use crate::net::ThreadId;
 
 /// The index of the class that holds the continuations. The callers' classes follow it.
@@ -25,6 +25,7 @@ pub(super) struct JobQueue<T> {
     classes: Vec<Class<T>>,
     /// The indices of the classes in which a job waits.
     active: Vec<usize>,
+    /// The jobs that wait, continuations included.
     waiting: usize,
     running: Slab<Running>,
     continuation_streak: usize,
@@ -46,7 +47,7 @@ struct Running {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
     class: usize,
-    number: u64,
+    arrival: Arrival,
 }
 
 /// Names a running job, for [`JobQueue::finish`].
@@ -66,6 +67,13 @@ pub(super) struct SampleRequest {
     pub threads: Vec<Option<ThreadId>>,
 }
 
+fn class_index(kind: JobKind) -> usize {
+    match kind {
+        JobKind::New { class, .. } => class + 1,
+        JobKind::Continuation { .. } => CONTINUATIONS,
+    }
+}
+
 impl<T> JobQueue<T> {
     pub fn new(cpus: usize) -> Self {
         Self {
@@ -78,8 +86,13 @@ impl<T> JobQueue<T> {
         }
     }
 
+    /// How many new jobs wait. Continuations take no place in the queue.
     pub fn waiting(&self) -> usize {
-        self.waiting
+        self.waiting - self.waiting_in(CONTINUATIONS)
+    }
+
+    fn waiting_in(&self, index: usize) -> usize {
+        self.classes.get(index).map_or(0, |class| class.waiting.len())
     }
 
     pub fn running(&self) -> usize {
@@ -87,10 +100,7 @@ impl<T> JobQueue<T> {
     }
 
     pub fn push(&mut self, job: T, kind: JobKind, now: Instant) -> Ticket {
-        let index = match kind {
-            JobKind::New { class, .. } => class + 1,
-            JobKind::Continuation { .. } => CONTINUATIONS,
-        };
+        let index = class_index(kind);
         while self.classes.len() <= index {
             let concurrency = Concurrency::new(self.cpus);
             self.classes.push(Class { waiting: WaitQueue::default(), concurrency });
@@ -100,27 +110,35 @@ impl<T> JobQueue<T> {
             self.active.push(index);
         }
         self.waiting += 1;
-        Ticket { class: index, number: waiting.push(job, now) }
+        Ticket { class: index, arrival: waiting.push(job, now) }
     }
 
-    /// Makes room in a full queue at the cost of the class with the most jobs waiting. Returns `None`
-    /// if it is the newcomer that has to be refused.
-    pub fn evict(&mut self, now: Instant) -> Option<T> {
+    /// Makes room in a full queue for a job of `kind`, at the cost of the newest job of the class with
+    /// the most waiting. Returns `None` if that is the newcomer itself.
+    pub fn evict_for(&mut self, kind: JobKind) -> Option<T> {
         let new_work = self.active.iter().copied().filter(|&index| index != CONTINUATIONS);
-        let longest = new_work.max_by_key(|&index| self.classes[index].waiting.len())?;
-        let job = self.classes[longest].waiting.evict(now)?;
+        let longest = new_work.max_by_key(|&index| self.waiting_in(index))?;
+        if self.waiting_in(longest) <= self.waiting_in(class_index(kind)) + 1 {
+            return None;
+        }
+        let (_, job) = self.classes[longest].waiting.pop_newest()?;
         self.left_queue(longest);
         Some(job)
     }
 
     pub fn is_waiting(&self, ticket: Ticket) -> bool {
-        self.classes.get(ticket.class).is_some_and(|class| class.waiting.contains(ticket.number))
+        self.classes.get(ticket.class).is_some_and(|class| class.waiting.contains(ticket.arrival))
     }
 
-    pub fn withdraw(&mut self, ticket: Ticket) -> Option<T> {
-        let job = self.classes.get_mut(ticket.class)?.waiting.remove(ticket.number)?;
-        self.left_queue(ticket.class);
-        Some(job)
+    /// Takes a job back, unless it has left the queue. Either way, its class learns if its client
+    /// gave up.
+    pub fn withdraw(&mut self, ticket: Ticket, client_gave_up: bool, now: Instant) -> Option<T> {
+        let waiting = &mut self.classes.get_mut(ticket.class)?.waiting;
+        let job = waiting.remove(ticket.arrival);
+        if client_gave_up && ticket.class != CONTINUATIONS {
+            waiting.record_give_up(ticket.arrival, now);
+        }
+        job.inspect(|_| self.left_queue(ticket.class))
     }
 
     fn left_queue(&mut self, index: usize) {
@@ -149,13 +167,10 @@ impl<T> JobQueue<T> {
             (goes_second, concurrency.running(), waiting.oldest())
         })?;
         let class = &mut self.classes[index];
-        let (job, waited) = if index == CONTINUATIONS {
-            self.continuation_streak += 1;
-            class.waiting.pop_oldest(now)?
-        } else {
-            self.continuation_streak = 0;
-            class.waiting.pop(now)?
-        };
+        let (arrival, job) = class.waiting.pop()?;
+        let waited = now.saturating_duration_since(arrival.at);
+        self.continuation_streak =
+            if index == CONTINUATIONS { self.continuation_streak + 1 } else { 0 };
         class.concurrency.job_started();
         self.left_queue(index);
         let running = Running { class: index, since: now, thread, is_overdue: false };
@@ -223,12 +238,12 @@ impl<T> JobQueue<T> {
     }
 
     /// Takes every job that waits.
-    pub fn take_all(&mut self, now: Instant) -> Vec<T> {
+    pub fn take_all(&mut self) -> Vec<T> {
         self.waiting = 0;
         let mut jobs = Vec::new();
         for index in self.active.drain(..) {
             let waiting = &mut self.classes[index].waiting;
-            jobs.extend(std::iter::from_fn(|| waiting.pop_oldest(now)).map(|(job, _)| job));
+            jobs.extend(std::iter::from_fn(|| waiting.pop()).map(|(_, job)| job));
         }
         jobs
     }
@@ -271,10 +286,12 @@ mod tests {
     fn a_full_queue_evicts_from_the_class_with_the_most_waiting_and_never_a_continuation() {
         let (mut queue, now) = (JobQueue::new(1), Instant::now());
         (0..5).for_each(|_| _ = queue.push('c', CONTINUATION, now));
-        for (job, class) in [('x', 1), ('a', 0), ('b', 0)] {
+        for (job, class) in [('x', 1), ('a', 0), ('b', 0), ('d', 0)] {
             queue.push(job, new(class), now);
         }
-        assert_eq!(queue.evict(now + Duration::from_secs(1)), Some('a'));
-        assert_eq!(queue.waiting(), 7);
+        assert_eq!(queue.evict_for(new(0)), None);
+        assert_eq!(queue.evict_for(new(1)), Some('d'));
+        assert_eq!(queue.evict_for(new(1)), None);
+        assert_eq!(queue.waiting(), 3);
     }
 }

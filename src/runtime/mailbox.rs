@@ -14,7 +14,7 @@ pub(super) struct Mailbox<M> {
 
 struct MailboxState<M> {
     messages: Vec<M>,
-    /// The loop has been asked for a turn since it last received.
+    /// The loop has been asked for a turn since it last woke up.
     wake_pending: bool,
     is_asleep: bool,
     is_closed: bool,
@@ -63,12 +63,17 @@ impl<M> Mailbox<M> {
         state.is_asleep
     }
 
-    /// Moves the messages into `received`, which must be empty. The loop calls it after each poll.
-    pub fn receive(&self, received: &mut Vec<M>) {
+    /// The loop calls this after each poll, before it looks at anything that it may have been woken
+    /// for. A change that it then misses leaves a wake-up pending.
+    pub fn wake_up(&self) {
         let mut state = lock(&self.state);
         state.is_asleep = false;
         state.wake_pending = false;
-        std::mem::swap(&mut state.messages, received);
+    }
+
+    /// Moves the messages into `received`, which must be empty.
+    pub fn receive(&self, received: &mut Vec<M>) {
+        std::mem::swap(&mut lock(&self.state).messages, received);
     }
 
     /// Refuses further messages, and returns those that were never received.

@@ -55,4 +55,4 @@ pub(crate) use pool::PoolLimits;
 pub(crate) use scheduler::{Polls, Scheduler};
 pub(crate) use threads::{Runtime, RuntimeSetup};
 pub(crate) use turn::Turn;
-pub(crate) use wait_queue::WaitQueue;
+pub(crate) use wait_queue::{Arrival, WaitQueue};

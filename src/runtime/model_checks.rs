@@ -1,22 +1,28 @@
 //! Checks the runtime's hand-over, parking and permits under a model checker, which chooses the order of
 //! the threads' steps. A lost wake-up shows as a deadlock, which the checker reports.
 
+use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use shuttle::scheduler::{DfsScheduler, PctScheduler, RandomScheduler};
 use shuttle::sync::mpsc;
 use shuttle::{Config, FailurePersistence, Runner};
 
 use super::alarm::Alarm;
+use super::connection::{Connection, TurnEnd};
+use super::event_loop::EventLoop;
 use super::inline_slot::InlineSlot;
-use super::job::JobKind;
+use super::job::{Job, JobKind};
 use super::mailbox::Mailbox;
 use super::pool::{Pool, PoolLimits, Task};
 use super::primitives::atomic::Ordering::SeqCst;
 use super::primitives::atomic::{AtomicBool, AtomicUsize};
 use super::primitives::{Mutex, lock, thread};
+use super::scheduler::Scheduler;
+use super::turn::Turn;
+use crate::net::Readiness;
 
 const SCHEDULES: usize = 1000;
 
@@ -199,6 +205,67 @@ impl Wake for FakePoll {
     }
 }
 
+/// A connection and a job for a loop that has none.
+enum Never {}
+
+impl Connection for Never {
+    type Job = Self;
+    type Context = ();
+
+    fn descriptor(&self) -> Option<RawFd> {
+        match *self {}
+    }
+
+    fn record(&mut self, _: Readiness) {}
+
+    fn deliver(&mut self, (): ()) {}
+
+    fn advance(&mut self, (): &mut (), _: &mut Turn<'_, Self>) -> TurnEnd {
+        match *self {}
+    }
+}
+
+impl Job for Never {
+    type Output = ();
+    type Environment = ();
+
+    fn run(self, (): &(), _: Duration) {}
+
+    fn refuse(self) {}
+}
+
+#[test]
+fn the_acceptors_see_every_change_that_their_loop_is_woken_for() {
+    check_many(|| {
+        let poll =
+            Arc::new(FakePoll { is_woken: AtomicBool::new(false), thread: thread::current() });
+        let scheduler = Scheduler::<Never> {
+            pool: Pool::new(PoolLimits { loops: 1, workers: 1, queued: 1, cpus: 1 }),
+            inline_slots: Vec::new(),
+            mailboxes: vec![Arc::new(Mailbox::new(Waker::from(poll.clone())))],
+        };
+        let event_loop = EventLoop::<Never>::new(0, (), &scheduler);
+        let (must_stop, waker) = (Arc::new(AtomicBool::new(false)), scheduler.acceptor_waker());
+        let flag = must_stop.clone();
+        thread::spawn(move || {
+            flag.store(true, SeqCst);
+            waker.wake();
+        });
+        loop {
+            let mut has_stopped = false;
+            drop(event_loop.wake_up(|| has_stopped = must_stop.load(SeqCst)));
+            if has_stopped {
+                break;
+            }
+            if event_loop.mailbox.prepare_to_sleep() {
+                while !poll.is_woken.swap(false, SeqCst) {
+                    thread::park();
+                }
+            }
+        }
+    });
+}
+
 #[test]
 fn a_loop_never_sleeps_through_a_message() {
     check_many(|| {
@@ -217,6 +284,7 @@ fn a_loop_never_sleeps_through_a_message() {
                 }
             }
             let mut received = Vec::new();
+            mailbox.wake_up();
             mailbox.receive(&mut received);
             count += received.len();
         }

@@ -138,7 +138,7 @@ impl<T> Pool<T> {
         let is_full = queue.waiting() + queue.running() + running_inline >= room;
         let mut refused = None;
         if is_full && matches!(kind, JobKind::New { .. }) {
-            refused = queue.evict(now);
+            refused = queue.evict_for(kind);
             if refused.is_none() {
                 return Submitted { ticket: None, refused: Some(job) };
             }
@@ -147,8 +147,8 @@ impl<T> Pool<T> {
     }
 
     /// Takes a job back, unless it has left the queue.
-    pub fn withdraw(&self, ticket: Ticket) -> Option<T> {
-        lock(&self.state).queue.withdraw(ticket)
+    pub fn withdraw(&self, ticket: Ticket, client_gave_up: bool, now: Instant) -> Option<T> {
+        lock(&self.state).queue.withdraw(ticket, client_gave_up, now)
     }
 
     pub fn is_waiting(&self, ticket: Ticket) -> bool {
@@ -325,7 +325,7 @@ impl<T> Pool<T> {
         let mut state = lock(&self.state);
         state.is_stopped = true;
         state.idle.iter().for_each(Thread::unpark);
-        let never_run = state.queue.take_all(Instant::now());
+        let never_run = state.queue.take_all();
         drop(state);
         drop(never_run);
     }

@@ -79,8 +79,10 @@ impl<J: Job> Turn<'_, J> {
     }
 
     /// Takes a job back. Returns `None` if it has begun or was refused, and so will have an output.
-    pub fn withdraw(&mut self, ticket: Ticket) -> Option<J> {
-        self.scheduler.pool.withdraw(ticket).map(|envelope| envelope.job)
+    /// Say if its client gave up even then, because the order of the queue depends on that.
+    pub fn withdraw(&mut self, ticket: Ticket, client_gave_up: bool) -> Option<J> {
+        let envelope = self.scheduler.pool.withdraw(ticket, client_gave_up, self.batch.now)?;
+        Some(envelope.job)
     }
 
     /// Returns a waker that gives this connection a turn. It allocates, so keep it.

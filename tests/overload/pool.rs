@@ -8,7 +8,7 @@ use std::thread;
 
 use crossbeam_channel::unbounded;
 use lameduck::{Response, Router};
-use support::{App, Client, PATIENCE, await_all_read, config, get};
+use support::{App, Client, PATIENCE, await_all_read, config, get, ms};
 
 use crate::{assert_probes_pass, crowd, take_turn};
 
@@ -100,4 +100,28 @@ fn a_download_goes_ahead_of_requests_that_have_not_begun() {
     // In order of arrival, all 20 would have come before the download's next part.
     assert!(overtook < 20, "{overtook}");
     drop(release);
+}
+
+/// An endless body whose every byte keeps a worker for a while.
+struct Trickle;
+
+impl Read for Trickle {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        thread::sleep(ms(1));
+        buffer[0] = b'.';
+        Ok(1)
+    }
+}
+
+#[test]
+fn downloads_that_wait_for_a_worker_take_no_place_in_the_queue() {
+    let routes = Router::new()
+        .get("/", |_| Ok(Response::text("hello")))
+        .get("/download", |_| Ok(Response::reader(Trickle)));
+    let app = App::start(config().workers(1).max_queued(2), routes);
+    let mut downloads = [(); 10].map(|()| Client::connect(app.addr));
+    for download in &mut downloads {
+        assert_eq!(download.send_get("/download").unwrap().head().unwrap().status, 200);
+    }
+    (0..10).for_each(|_| assert_eq!(get(app.addr, "/").status, 200));
 }

@@ -49,14 +49,13 @@ impl Jammed {
     }
 }
 
-/// Long enough for a queue to count as standing, and for a close to count as giving up.
+/// Long enough for a close to count as giving up.
 fn let_the_queue_stand() {
     thread::sleep(ms(250));
 }
 
 #[test]
 fn a_full_queue_sheds_at_once() {
-    // With no room to wait there is no older request to refuse in place of the new one.
     let mut server = Jammed::start(support::config().max_queued(0));
     let mut client = Client::connect(server.app.addr);
     (0..100).for_each(|_| assert_shed(&client.get("/shed").unwrap()));
@@ -68,19 +67,37 @@ fn a_full_queue_sheds_at_once() {
 }
 
 #[test]
-fn a_standing_queue_serves_the_newest_first_and_refuses_the_oldest() {
+fn patient_clients_are_served_in_order_of_arrival_and_a_full_queue_refuses_the_newcomer() {
     let mut server = Jammed::start(support::config().max_queued(3));
-    let [mut oldest, b, c] = ["a", "b", "c"].map(|name| server.enqueue(name));
+    let queued = ["a", "b", "c"].map(|name| server.enqueue(name));
     let_the_queue_stand();
-    let newest = server.enqueue("d");
-    assert_shed(&oldest.reply().unwrap());
+    let mut newest = server.enqueue("d");
 
     server.release();
-    for mut client in [b, c, newest] {
-        assert_eq!(client.reply().unwrap().text(), "done");
+    assert_shed(&newest.reply().unwrap());
+    queued.into_iter().for_each(|mut client| assert_eq!(client.reply().unwrap().text(), "done"));
+    assert_eq!(Vec::from_iter(server.begun.try_iter()), ["a", "b", "c"]);
+    assert_eq!(newest.get("/").unwrap().status, 200);
+}
+
+#[test]
+fn after_a_client_has_closed_or_reset_in_the_queue_the_newest_is_served_first() {
+    for resets in [false, true] {
+        let mut server = Jammed::start(support::config().loops(1));
+        let [mut quitter, a, b] = ["quitter", "a", "b"].map(|name| server.enqueue(name));
+        let_the_queue_stand();
+        if resets {
+            quitter.reset();
+        } else {
+            quitter.stream().shutdown(Shutdown::Write).unwrap();
+            assert_shed(&quitter.reply().unwrap());
+        }
+        let c = server.enqueue("c");
+
+        server.release();
+        [a, b, c].into_iter().for_each(|mut it| assert_eq!(it.reply().unwrap().text(), "done"));
+        assert_eq!(server.begun.recv().unwrap(), "c", "resets: {resets}");
     }
-    assert_eq!(Vec::from_iter(server.begun.try_iter()), ["d", "c", "b"]);
-    assert_eq!(oldest.get("/").unwrap().status, 200);
 }
 
 #[test]

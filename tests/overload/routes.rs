@@ -1,6 +1,6 @@
 //! The concurrency limit and the timeout of a route.
 
-use std::io;
+use std::{io, thread};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use lameduck::{Config, Request, Response, Router};
@@ -91,4 +91,50 @@ fn a_timeout_does_not_carry_over_to_the_next_request_of_a_connection() {
     server.release.send(()).unwrap();
     assert_eq!(client.get("/hang").unwrap().text(), "done");
     assert_eq!(client.get("/").unwrap().text(), "None");
+}
+
+/// Three clients wait for a route's one place, and `meanwhile` gets the first. A fourth comes after
+/// that. Returns the order in which they are served.
+fn order_of_service(meanwhile: impl FnOnce(Client) -> Option<Client>) -> String {
+    let ((release, released), (begin, begun)) = (unbounded::<()>(), unbounded::<String>());
+    let limited = Router::new().get("/wait/{name}", move |req| {
+        begin.send(req.param("name")?)?;
+        let _ = released.recv();
+        Ok(Response::text("done"))
+    });
+    let app = App::start(config().loops(1), Router::new().nest("/", limited.concurrency_limit(1)));
+    let enqueue = |name| {
+        let mut client = Client::connect(app.addr);
+        client.send_get(&format!("/wait/{name}")).unwrap();
+        await_all_read(app.addr);
+        client
+    };
+    let [running, a, b, c] = ["running", "a", "b", "c"].map(enqueue);
+    assert_eq!(begun.recv_timeout(PATIENCE).unwrap(), "running");
+    // Long enough for a close to count as giving up.
+    thread::sleep(ms(250));
+    let a = meanwhile(a);
+    let d = enqueue("d");
+
+    drop(release);
+    for mut client in [running, b, c, d].into_iter().chain(a) {
+        assert_eq!(client.reply().unwrap().text(), "done");
+    }
+    begun.try_iter().collect()
+}
+
+#[test]
+fn patient_clients_get_a_routes_place_in_order_of_arrival() {
+    assert_eq!(order_of_service(Some), "abcd");
+}
+
+#[test]
+fn after_a_waiting_client_has_closed_or_reset_the_newest_gets_a_routes_place_first() {
+    for leave in [drop, Client::reset] {
+        let order = order_of_service(|client| {
+            leave(client);
+            None
+        });
+        assert!(order.starts_with('d'), "{order}");
+    }
 }

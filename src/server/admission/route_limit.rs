@@ -1,17 +1,18 @@
 //! The concurrency limit of a route or a nested router. Requests wait for it here, where they hold no
 //! worker and take no place in the pool's queue.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Instant;
 
-use crate::runtime::WaitQueue;
+use crate::runtime::{Arrival, WaitQueue};
 use crate::sync::lock;
 
 pub(in crate::server) struct RouteLimit {
     max_admitted: usize,
-    /// `None` if the queue has no limit. Its waiters never time out, so they are served in order.
-    max_waiting: Option<usize>,
+    max_waiting: usize,
     /// Taken under a loop's lock. Only a mailbox is taken under it.
     places: Mutex<Places>,
 }
@@ -23,8 +24,9 @@ struct Places {
 }
 
 struct Waiter {
-    /// Set under the limit's lock, as the waiter leaves the queue.
-    verdict: OnceLock<PlaceStatus>,
+    /// Set under the limit's lock, as the waiter leaves the queue. It guards no other data, so
+    /// `Relaxed` is enough.
+    is_admitted: AtomicBool,
     waker: Waker,
 }
 
@@ -44,17 +46,17 @@ pub(in crate::server) struct RoutePlace {
 
 enum Entry {
     Decided(PlaceStatus),
-    Queued { number: u64, waiter: Arc<Waiter> },
+    Queued { arrival: Arrival, waiter: Arc<Waiter> },
 }
 
 impl RouteLimit {
     pub fn new(max_admitted: usize, max_waiting: usize) -> Self {
-        Self { max_admitted, max_waiting: Some(max_waiting), places: Mutex::default() }
+        Self { max_admitted, max_waiting, places: Mutex::default() }
     }
 
     #[cfg(feature = "websocket")]
     pub fn refusing_none(max_admitted: usize) -> Self {
-        Self { max_admitted, max_waiting: None, places: Mutex::default() }
+        Self::new(max_admitted, usize::MAX)
     }
 
     /// Asks for a place. If the request has to wait, its waker is woken when its status changes.
@@ -63,30 +65,13 @@ impl RouteLimit {
         let entry = if places.admitted < self.max_admitted {
             places.admitted += 1;
             Entry::Decided(PlaceStatus::Admitted)
-        } else if self.make_room_to_wait(&mut places, now) {
-            let waiter = Arc::new(Waiter { verdict: OnceLock::new(), waker: waker() });
-            Entry::Queued { number: places.waiting.push(waiter.clone(), now), waiter }
+        } else if places.waiting.len() < self.max_waiting {
+            let waiter = Arc::new(Waiter { is_admitted: AtomicBool::new(false), waker: waker() });
+            Entry::Queued { arrival: places.waiting.push(waiter.clone(), now), waiter }
         } else {
             Entry::Decided(PlaceStatus::Refused)
         };
         RoutePlace { limit: self.clone(), entry }
-    }
-
-    fn make_room_to_wait(&self, places: &mut Places, now: Instant) -> bool {
-        let Some(max_waiting) = self.max_waiting else { return true };
-        if places.waiting.len() >= max_waiting
-            && let Some(oldest) = places.waiting.evict(now)
-        {
-            oldest.decide(PlaceStatus::Refused);
-        }
-        places.waiting.len() < max_waiting
-    }
-}
-
-impl Waiter {
-    fn decide(&self, verdict: PlaceStatus) {
-        self.verdict.get_or_init(|| verdict);
-        self.waker.wake_by_ref();
     }
 }
 
@@ -94,7 +79,19 @@ impl RoutePlace {
     pub fn status(&self) -> PlaceStatus {
         match &self.entry {
             Entry::Decided(status) => *status,
-            Entry::Queued { waiter, .. } => *waiter.verdict.get().unwrap_or(&PlaceStatus::Waiting),
+            Entry::Queued { waiter, .. } if waiter.is_admitted.load(Relaxed) => {
+                PlaceStatus::Admitted
+            }
+            Entry::Queued { .. } => PlaceStatus::Waiting,
+        }
+    }
+
+    /// Tells the queue that the client gave up, while it waited or afterwards. Call it at most once.
+    pub fn record_give_up(&self, now: Instant) {
+        if let Entry::Queued { arrival, .. } = self.entry {
+            let waiting = &mut lock(&self.limit.places).waiting;
+            waiting.remove(arrival);
+            waiting.record_give_up(arrival, now);
         }
     }
 }
@@ -103,17 +100,15 @@ impl Drop for RoutePlace {
     fn drop(&mut self) {
         let mut places = lock(&self.limit.places);
         if self.status() == PlaceStatus::Admitted {
-            let next = match self.limit.max_waiting {
-                _ if places.waiting.is_empty() => None,
-                Some(_) => places.waiting.pop(Instant::now()),
-                None => places.waiting.pop_oldest(Instant::now()),
-            };
-            match next {
-                Some((next, _)) => next.decide(PlaceStatus::Admitted),
+            match places.waiting.pop() {
+                Some((_, next)) => {
+                    next.is_admitted.store(true, Relaxed);
+                    next.waker.wake_by_ref();
+                }
                 None => places.admitted -= 1,
             }
-        } else if let Entry::Queued { number, .. } = self.entry {
-            places.waiting.remove(number);
+        } else if let Entry::Queued { arrival, .. } = self.entry {
+            places.waiting.remove(arrival);
         }
     }
 }
@@ -125,8 +120,7 @@ mod tests {
 
     #[test]
     fn a_place_is_passed_on_and_never_lost() {
-        // No queue counts as standing before it has begun.
-        let now = Instant::now() + std::time::Duration::from_secs(3600);
+        let now = Instant::now();
         let limit = Arc::new(RouteLimit::new(1, 2));
         let enter = || limit.enter(|| Waker::noop().clone(), now);
         let [first, second, third, fourth] = [(); 4].map(|()| enter());

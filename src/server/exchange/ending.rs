@@ -29,7 +29,7 @@ impl Exchange {
     /// Ends the response, or gives up on it. Keep the exchange until [`Self::poll_ended`] returns true.
     pub fn end(&mut self, context: &mut Context, turn: &mut Turn<'_>) {
         self.report_end_of_traffic(context, turn.now());
-        self.withdraw_handler(turn);
+        self.withdraw_handler(true, turn);
         if self.timeout_at.is_some() && !self.has_job {
             self.client.set_timeout(None);
         }

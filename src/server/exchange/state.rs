@@ -207,8 +207,13 @@ impl Exchange {
     }
 
     /// Takes the handler's job out of the queue. Returns false if it has begun, or there is none.
-    pub(super) fn withdraw_handler(&mut self, turn: &mut Turn<'_>) -> bool {
-        let job = self.ticket.take().and_then(|ticket| turn.withdraw(ticket));
+    pub(super) fn withdraw_handler(&mut self, client_left: bool, turn: &mut Turn<'_>) -> bool {
+        // A route's timeout wastes the work on a request just as a client that leaves does.
+        let gave_up = client_left || self.timeout_at.is_some_and(|at| turn.now() >= at);
+        if gave_up && (self.ticket.is_some() || matches!(self.stage, Stage::AwaitingPlace(_))) {
+            self.route_places.iter().for_each(|place| place.record_give_up(turn.now()));
+        }
+        let job = self.ticket.take().and_then(|ticket| turn.withdraw(ticket, gave_up));
         let Some(Job { work: Work::Handle(call), .. }) = job else { return false };
         self.has_job = false;
         self.request = Some(call.request);

@@ -30,7 +30,10 @@ impl Exchange {
             match self.take_route_places(waiting, context, turn) {
                 Ok(true) => self.spawn_handler(waiting, context, turn),
                 Ok(false) => return ResponseStatus::Pending(self.wait_ends(waiting, context)),
-                Err(rejection) => self.reject(rejection, context, now),
+                Err(rejection) => {
+                    self.withdraw_handler(rejection == CLIENT_GAVE_UP, turn);
+                    self.reject(rejection, context, now);
+                }
             }
         }
         if let Stage::Handling(waiting) = self.stage {
@@ -120,7 +123,7 @@ impl Exchange {
         let now = turn.now();
         if self.ticket.is_some()
             && let Some(rejection) = self.reason_to_stop_waiting(waiting, context, now)
-            && self.withdraw_handler(turn)
+            && self.withdraw_handler(rejection == CLIENT_GAVE_UP, turn)
         {
             return Err(rejection);
         }
