@@ -13,6 +13,9 @@ use crate::{Request, Response, Result};
 /// Browsers drop a cookie whose name and value together are longer than this.
 const MAX_LENGTH: usize = 4096;
 
+/// How long a signed cookie with no `max_age` is accepted.
+const DEFAULT_LIFETIME: cookie::time::Duration = cookie::time::Duration::WEEK;
+
 /// A cookie to be set with [`Response::with_cookie`].
 ///
 /// By default it is `HttpOnly`, `Secure` and `SameSite=Lax`, has the path `/`, and lasts until the
@@ -39,6 +42,7 @@ const MAX_LENGTH: usize = 4096;
 #[derive(Clone)]
 #[must_use]
 pub struct Cookie {
+    /// Its `Secure` is unset unless the app has chosen. See [`Self::is_secure`].
     inner: cookie::Cookie<'static>,
     key: Option<CookieKey>,
     /// The `cookie` crate would leave out a path or a domain that it can't write, with no error.
@@ -82,17 +86,23 @@ impl Cookie {
     /// A cookie with the safe defaults.
     pub fn new(name: &str, value: impl Into<String>) -> Self {
         let builder = cookie::Cookie::build((name.to_owned(), value.into()));
-        let inner = builder.path("/").http_only(true).secure(true).build();
+        let inner = builder.path("/").http_only(true).build();
         Self { inner, key: None, has_invalid_scope: false }.same_site(SameSite::Lax)
     }
 
-    /// Removes the cookie of this name. Give it the path and the domain that the cookie has.
+    /// Removes the cookie of this name. Give it the path, the domain and the `SameSite` that the
+    /// cookie has.
+    ///
+    /// It works over HTTPS and plain HTTP alike, because it is `Secure` only where browsers demand
+    /// that: with `SameSite=None` and the prefixes `__Secure-` and `__Host-`.
     pub fn removal(name: &str) -> Self {
         Self::new(name, "").max_age(Duration::ZERO)
     }
 
     /// Signs the name, the value and the time of expiry, for [`Request::signed_cookie`]. The
     /// client can still read the value.
+    ///
+    /// With no [`max_age`](Self::max_age) it expires after 7 days, even if the browser stays open.
     pub fn signed(mut self, key: &CookieKey) -> Self {
         self.key = Some(key.clone());
         self
@@ -141,15 +151,31 @@ impl Cookie {
         self
     }
 
+    /// A browser ignores a `Secure` line that comes over plain HTTP. So a removal, which has
+    /// nothing to protect, is `Secure` only if it must be.
+    fn is_secure(&self) -> bool {
+        let is_removal = self.inner.max_age().is_some_and(|age| age.whole_seconds() == 0);
+        self.inner.secure().unwrap_or(!is_removal || self.need_for_secure().is_some())
+    }
+
+    /// The rule by which browsers accept this cookie only if it is `Secure`.
+    fn need_for_secure(&self) -> Option<&'static str> {
+        let name = self.inner.name().to_ascii_lowercase();
+        if self.inner.same_site() == Some(cookie::SameSite::None) {
+            Some("with SameSite=None it must be Secure")
+        } else if name.starts_with("__secure-") || name.starts_with("__host-") {
+            Some("with this prefix it must be Secure")
+        } else {
+            None
+        }
+    }
+
     /// The combinations of attributes that browsers refuse without a word.
     fn broken_rule(&self) -> Option<&'static str> {
         let (cookie, name) = (&self.inner, self.inner.name().to_ascii_lowercase());
-        let is_secure = cookie.secure() == Some(true);
         let is_for_whole_host = cookie.domain().is_none() && cookie.path() == Some("/");
-        if !is_secure && cookie.same_site() == Some(cookie::SameSite::None) {
-            Some("with SameSite=None it must be Secure")
-        } else if !is_secure && (name.starts_with("__secure-") || name.starts_with("__host-")) {
-            Some("with this prefix it must be Secure")
+        if !self.is_secure() {
+            self.need_for_secure()
         } else if name.starts_with("__host-") && !is_for_whole_host {
             Some("with this prefix it must have the path / and no domain")
         } else {
@@ -157,7 +183,8 @@ impl Cookie {
         }
     }
 
-    fn into_header(self) -> Result<HeaderValue> {
+    fn into_header(mut self) -> Result<HeaderValue> {
+        self.inner.set_secure(self.is_secure());
         let name = self.inner.name().to_owned();
         // A name is a token, as a header's is, and must need no percent-encoding.
         if HeaderName::try_from(&name).is_err() || name.contains(['#', '%', '^', '`', '|']) {
@@ -194,8 +221,8 @@ fn is_attribute_value(text: &str) -> bool {
 /// client could move it to a cookie of another name, or keep it for ever.
 fn sign(mut cookie: cookie::Cookie<'static>, key: &CookieKey) -> cookie::Cookie<'static> {
     let name = cookie.name().to_owned();
-    let expiry = cookie.max_age().map(|age| unix_time().saturating_add_signed(age.whole_seconds()));
-    let expiry = expiry.map(|seconds| seconds.to_string()).unwrap_or_default();
+    let lifetime = cookie.max_age().unwrap_or(DEFAULT_LIFETIME);
+    let expiry = unix_time().saturating_add_signed(lifetime.whole_seconds());
     cookie.set_value(format!("{name}:{expiry}:{}", cookie.value()));
     let mut jar = CookieJar::new();
     jar.signed_mut(&key.0).add(cookie);
@@ -206,7 +233,7 @@ fn verify(cookie: cookie::Cookie<'_>, key: &CookieKey) -> Option<String> {
     let cookie = CookieJar::new().signed(&key.0).verify(cookie.into_owned())?;
     let (name, rest) = cookie.value().split_once(':')?;
     let (expiry, value) = rest.split_once(':')?;
-    let is_current = expiry.is_empty() || expiry.parse().is_ok_and(|end: u64| unix_time() < end);
+    let is_current = expiry.parse().is_ok_and(|end: u64| unix_time() < end);
     (name == cookie.name() && is_current).then(|| value.to_owned())
 }
 

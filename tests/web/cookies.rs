@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use lameduck::testing::Client;
 use lameduck::web::{Cookie, CookieKey, SameSite};
@@ -91,4 +91,46 @@ fn what_a_browser_would_drop_or_misread_is_an_error() {
     }
     assert!(line(Cookie::new("__Host-a", "").same_site(SameSite::None)).is_ok());
     assert!(CookieKey::new("secret").unwrap_err().to_string().contains("32 bytes"));
+}
+
+/// A browser ignores a `Secure` line that comes over plain HTTP, even one that removes a cookie.
+#[test]
+fn a_removal_is_secure_only_where_browsers_demand_it() {
+    for (cookie, is_secure) in [
+        (Cookie::removal("user"), false),
+        (Cookie::new("user", "").max_age(Duration::ZERO), false),
+        (Cookie::removal("user").secure(true), true),
+        (Cookie::removal("user").same_site(SameSite::None), true),
+        (Cookie::removal("__Host-user"), true),
+        (Cookie::removal("__secure-user"), true),
+        (Cookie::removal("user").max_age(Duration::from_secs(1)), true),
+    ] {
+        let line = line(cookie).unwrap();
+        assert_eq!(line.contains("; Secure"), is_secure, "{line}");
+    }
+}
+
+#[test]
+fn a_signed_cookie_expires_after_a_week_unless_it_has_a_max_age() {
+    let now = || UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let signed = Cookie::new("user", "ada").signed(&key("a"));
+    let year = Duration::from_secs(365 * 86_400);
+    for (cookie, days, is_kept) in [(signed.clone(), 7, false), (signed.max_age(year), 365, true)] {
+        let (before, line, after) = (now(), line(cookie).unwrap(), now());
+        let expiry: u64 = line.split("%3A").nth(1).unwrap().parse().expect("it has an expiry");
+        assert!((before..=after).contains(&(expiry - days * 86_400)), "{line}");
+        assert_eq!(line.contains("Max-Age"), is_kept, "{line}");
+    }
+}
+
+#[test]
+fn a_signed_cookie_is_accepted_only_with_an_expiry_that_lies_ahead() {
+    for (signed, expected) in
+        [("user:99999999999:ada", Some("ada")), ("user:1:ada", None), ("user::ada", None)]
+    {
+        let mut jar = cookie::CookieJar::new();
+        jar.signed_mut(&cookie::Key::derive_from(&[b'a'; 32])).add(("user", signed));
+        let sent = format!("Cookie: {}", jar.get("user").unwrap().encoded());
+        assert_eq!(text(&send(&client(), "GET /", &[&sent], "")), format!("(None, {expected:?})"));
+    }
 }
