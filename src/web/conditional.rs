@@ -1,15 +1,13 @@
 //! Answers a request for one file: validators (RFC 9110 §13) and ranges (§14).
+//!
+//! The `ETag` is the only validator. A date can't tell two builds apart, and a cache in front would
+//! answer 304 by it, so none is sent. §13.1.3 and §13.1.4 then have a request's dates ignored.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::ops::Range;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use headers::{
-    ETag, HeaderMapExt, IfMatch, IfModifiedSince, IfNoneMatch, IfUnmodifiedSince, LastModified,
-};
-use http::header::{
-    ACCEPT_RANGES, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE,
-};
+use headers::{ETag, HeaderMapExt, IfMatch, IfNoneMatch};
+use http::header::{ACCEPT_RANGES, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_RANGE, RANGE};
 use http::{HeaderMap, Method, StatusCode};
 
 use crate::{Error, Request, Response, Result};
@@ -17,30 +15,24 @@ use crate::{Error, Request, Response, Result};
 pub(super) fn respond(
     request: &Request,
     file: File,
-    metadata: &Metadata,
+    length: u64,
+    etag: ETag,
     content_type: &str,
 ) -> Result<Response> {
-    let (headers, length) = (request.headers(), metadata.len());
-    let modified = metadata.modified()?.max(UNIX_EPOCH);
-    // The inode is left out, so that replicas with the same files give the same tag.
-    let nanos = modified.duration_since(UNIX_EPOCH)?.as_nanos();
-    let etag: ETag = format!("\"{nanos:x}-{length:x}\"").parse()?;
-    // §8.8.2.1: a time in the future must not be sent.
-    let modified = modified.min(SystemTime::now());
-
-    if !precondition_holds(headers, &etag, modified) {
+    let headers = request.headers();
+    if headers.typed_get::<IfMatch>().is_some_and(|tags| !tags.precondition_passes(&etag)) {
         return Err(Error::new(StatusCode::PRECONDITION_FAILED, "the file has changed"));
     }
+    let is_cached =
+        headers.typed_get::<IfNoneMatch>().is_some_and(|tags| !tags.precondition_passes(&etag));
     let mut validators = HeaderMap::new();
-    validators.typed_insert(etag.clone());
-    validators.typed_insert(LastModified::from(modified));
+    validators.typed_insert(etag);
 
-    let mut response = if is_cached(headers, &etag, modified) {
+    let mut response = if is_cached {
         Response::new(StatusCode::NOT_MODIFIED)
     } else {
         // §13.1.5: `If-Range` must match exactly, or the client would join parts of two files.
-        let is_same_file = (headers.get(IF_RANGE))
-            .is_none_or(|known| known == validators[ETAG] || known == validators[LAST_MODIFIED]);
+        let is_same_file = headers.get(IF_RANGE).is_none_or(|known| known == validators[ETAG]);
         let range =
             request.header(RANGE).filter(|_| is_same_file && request.method() == Method::GET);
         body(file, range.and_then(|range| parse_range(range, length)), length)?
@@ -49,22 +41,6 @@ pub(super) fn respond(
     };
     response.headers_mut().extend(validators);
     Ok(response)
-}
-
-/// §13.2.2, steps 1 and 2.
-fn precondition_holds(headers: &HeaderMap, etag: &ETag, modified: SystemTime) -> bool {
-    match (headers.typed_get::<IfMatch>(), headers.typed_get::<IfUnmodifiedSince>()) {
-        (Some(tags), _) => tags.precondition_passes(etag),
-        (None, since) => since.is_none_or(|since| since.precondition_passes(modified)),
-    }
-}
-
-/// §13.2.2, steps 3 and 4.
-fn is_cached(headers: &HeaderMap, etag: &ETag, modified: SystemTime) -> bool {
-    match (headers.typed_get::<IfNoneMatch>(), headers.typed_get::<IfModifiedSince>()) {
-        (Some(tags), _) => !tags.precondition_passes(etag),
-        (None, since) => since.is_some_and(|since| !since.is_modified(modified)),
-    }
 }
 
 fn body(file: File, range: Option<Range<u64>>, length: u64) -> Result<Response> {

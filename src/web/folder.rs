@@ -3,11 +3,13 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use http::header::{ACCEPT, ALLOW, CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
 use http::{Method, StatusCode};
 use mime_guess::mime;
 
+use super::etags::ETags;
 use super::{beneath, conditional, lists};
 use crate::{Error, Request, Response, Result, Router};
 
@@ -22,21 +24,24 @@ const INDEX: &str = "index.html";
 /// # std::io::Result::Ok(())
 /// ```
 ///
-/// A file gets a type from its extension, an `ETag` and a `Last-Modified`, and can be fetched
-/// conditionally or as one range. A subfolder is served by its `index.html`, and is never listed.
+/// A file gets a type from its extension and an `ETag`, and can be fetched conditionally or as one
+/// range. A subfolder is served by its `index.html`, and is never listed.
 ///
 /// Nothing outside the folder is served, and nothing whose name or whose folder's name begins with
 /// a dot. That holds through symbolic links too. To serve `/.well-known`, nest a second `Folder`
 /// there. Kubernetes mounts a ConfigMap as links into a hidden folder, so serve `MOUNT/..data`.
 ///
-/// The `ETag` is made of a file's length and its time of modification. If your build gives all
-/// files one fixed time, browsers will miss a change that keeps the length.
+/// The `ETag` is a hash of the content, so it changes with every build that changes the file, and
+/// is the same on every replica. A file over 16 MiB is known by its inode and its time of change
+/// instead, so replicas with disks of their own give it different tags. No `Last-Modified` is sent,
+/// because many builds give all files one fixed time.
 #[derive(Clone, Debug)]
 pub struct Folder {
     /// Not resolved, so a deployment can swap a link at this path.
     root: PathBuf,
     fallback: Option<PathBuf>,
     cache_control: String,
+    etags: Arc<ETags>,
 }
 
 impl Folder {
@@ -50,7 +55,7 @@ impl Folder {
         root.read_dir().map_err(|why| {
             io::Error::new(why.kind(), format!("the folder {root:?} can't be served: {why}"))
         })?;
-        Ok(Self { root, fallback: None, cache_control: "no-cache".into() })
+        Ok(Self { root, fallback: None, cache_control: "no-cache".into(), etags: Arc::default() })
     }
 
     /// Answers unknown paths with this file of the folder, as a single-page app needs. A path with
@@ -101,10 +106,10 @@ impl Folder {
                 if !request.path().ends_with('/') {
                     return Ok(add_final_slash(request));
                 }
-                return send(request, &index, file, &self.cache_control);
+                return self.send(request, &index, file, &self.cache_control);
             }
         } else if let Some(file) = found.filter(|it| it.1.is_file() && !path.ends_with('/')) {
-            return send(request, path.as_ref(), file, &self.cache_control);
+            return self.send(request, path.as_ref(), file, &self.cache_control);
         }
         self.serve_fallback(request, path)
     }
@@ -118,7 +123,7 @@ impl Folder {
         }
         let missing = || format!("the fallback {fallback:?} is not a file in {:?}", self.root);
         let file = self.open_file(fallback)?.ok_or_else(missing)?;
-        let mut response = send(request, fallback, file, "no-cache")?;
+        let mut response = self.send(request, fallback, file, "no-cache")?;
         if has_extension {
             lists::add_vary(response.headers_mut(), "accept");
         }
@@ -134,23 +139,31 @@ impl Folder {
     fn open_file(&self, path: &Path) -> io::Result<Option<(File, Metadata)>> {
         Ok(self.open(path)?.filter(|(_, metadata)| metadata.is_file()))
     }
-}
 
-fn send(
-    request: &Request,
-    path: &Path,
-    (file, metadata): (File, Metadata),
-    cache_control: &str,
-) -> Result<Response> {
-    if !is_read(request) {
-        let error = Error::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes GET, HEAD");
-        return Err(error.with_header(ALLOW, "GET, HEAD"));
-    }
-    let media_type = mime_guess::from_path(path).first_or_octet_stream();
-    let charset = if media_type.type_() == mime::TEXT { "; charset=utf-8" } else { "" };
-    conditional::respond(request, file, &metadata, &format!("{media_type}{charset}"))?
+    fn send(
+        &self,
+        request: &Request,
+        path: &Path,
+        (file, metadata): (File, Metadata),
+        cache_control: &str,
+    ) -> Result<Response> {
+        if !is_read(request) {
+            let error = Error::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes GET, HEAD");
+            return Err(error.with_header(ALLOW, "GET, HEAD"));
+        }
+        let media_type = mime_guess::from_path(path).first_or_octet_stream();
+        let charset = if media_type.type_() == mime::TEXT { "; charset=utf-8" } else { "" };
+        let etag = self.etags.of(&file, &metadata)?;
+        conditional::respond(
+            request,
+            file,
+            metadata.len(),
+            etag,
+            &format!("{media_type}{charset}"),
+        )?
         .with_header(CACHE_CONTROL, cache_control)?
         .with_header(X_CONTENT_TYPE_OPTIONS, "nosniff")
+    }
 }
 
 /// The links in an index page are relative to its folder, so its URL must end in a slash. The

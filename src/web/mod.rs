@@ -20,6 +20,7 @@ mod compress;
 mod conditional;
 mod cookies;
 mod cors;
+mod etags;
 mod folder;
 mod forms;
 mod lists;

@@ -1,6 +1,7 @@
 use std::fs::{self, File};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::os::unix::net::UnixListener;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -113,38 +114,75 @@ fn a_single_page_app_gets_its_page_but_a_missing_asset_gets_404() {
     }
 }
 
+/// Writes a file with the fixed time that Nix gives to all.
+fn build(path: &Path, content: impl AsRef<[u8]>) {
+    fs::write(path, content).unwrap();
+    File::open(path).unwrap().set_modified(UNIX_EPOCH + Duration::from_secs(1)).unwrap();
+}
+
+fn etag(client: &Client, path: &str) -> String {
+    header(&send(client, &format!("HEAD {path}"), &[], ""), "etag").unwrap().to_owned()
+}
+
 #[test]
-fn validators_decide_between_304_412_and_the_file() {
+fn changed_content_never_passes_for_the_old_though_its_time_and_length_are_the_same() {
     let (dir, folder) = site();
-    let file = File::open(dir.path().join("public/digits.txt")).unwrap();
-    file.set_modified(UNIX_EPOCH + Duration::from_millis(1_000_000_000_500)).unwrap();
-    let client = nested(folder);
-    let first = client.get("/s/digits.txt");
-    let (etag, date) = (header(&first, "etag").unwrap(), header(&first, "last-modified").unwrap());
-    assert_eq!(date, "Sun, 09 Sep 2001 01:46:40 GMT");
-    let status = |headers: &str| {
-        let headers = headers.replace("TAG", etag).replace("DATE", date);
-        send(&client, "GET /s/digits.txt", &Vec::from_iter(headers.split('|')), "").status()
-    };
+    let (client, file) = (nested(folder), dir.path().join("public/index.html"));
     for (headers, before, after) in [
         ("If-None-Match: TAG", 304, 200),
         ("If-None-Match: \"x\", W/TAG", 304, 200),
-        ("If-Modified-Since: DATE", 304, 200),
-        ("If-None-Match: \"x\"|If-Modified-Since: DATE", 200, 200),
-        ("If-Modified-Since: yesterday", 200, 200),
+        ("If-None-Match: TAG|If-Modified-Since: DATE", 304, 200),
+        ("If-Modified-Since: DATE", 200, 200),
         ("If-Match: TAG", 200, 412),
-        ("If-Unmodified-Since: DATE", 200, 412),
         ("Range: bytes=1-|If-Range: TAG", 206, 200),
-        ("Range: bytes=1-|If-Range: DATE", 206, 200),
+        ("Range: bytes=1-|If-Range: DATE", 200, 200),
         ("Range: bytes=1-|If-Range: W/TAG", 200, 200),
     ] {
-        file.set_modified(UNIX_EPOCH + Duration::from_millis(1_000_000_000_500)).unwrap();
-        assert_eq!(status(headers), before, "{headers}");
-        file.set_modified(UNIX_EPOCH + Duration::from_secs(1_000_000_002)).unwrap();
-        assert_eq!(status(headers), after, "{headers}");
+        build(&file, "<script src=a1.js>");
+        let headers = headers.replace("TAG", &etag(&client, "/s/"));
+        let headers = headers.replace("DATE", "Thu, 01 Jan 1970 00:00:01 GMT");
+        let status = || send(&client, "GET /s/", &Vec::from_iter(headers.split('|')), "").status();
+        assert_eq!(status(), before, "{headers}");
+        build(&file, "<script src=b2.js>");
+        assert_eq!(status(), after, "{headers}");
     }
-    file.set_modified(UNIX_EPOCH - Duration::from_secs(5)).unwrap();
-    assert_eq!(status("Accept: */*"), 200);
+    // A cache in front would answer 304 by the date.
+    assert_eq!(header(&client.get("/s/"), "last-modified"), None);
+}
+
+#[test]
+fn replicas_give_the_same_content_the_same_tag() {
+    let ((first_dir, first), (_second_dir, second)) = (site(), site());
+    build(&first_dir.path().join("public/app.js"), "js");
+    assert_eq!(etag(&nested(first), "/s/app.js"), etag(&nested(second), "/s/app.js"));
+}
+
+#[test]
+fn a_tag_that_is_remembered_changes_with_its_file() {
+    let (dir, folder) = site();
+    let (client, file) = (nested(folder), dir.path().join("public/app.js"));
+    build(&file, "v1");
+    let changed = UNIX_EPOCH + Duration::from_secs(file.metadata().unwrap().ctime() as u64);
+    support::eventually("the file is old enough for its tag to be remembered", || {
+        changed.elapsed().is_ok_and(|age| age > Duration::from_secs(3))
+    });
+    let old = etag(&client, "/s/app.js");
+    assert_eq!(etag(&client, "/s/app.js"), old);
+    build(&file, "v2");
+    assert_ne!(etag(&client, "/s/app.js"), old);
+}
+
+#[test]
+fn a_large_file_keeps_its_tag_across_a_restart_until_it_is_replaced() {
+    let (dir, folder) = site();
+    let public = dir.path().join("public");
+    build(&public.join("video"), vec![1; 17 << 20]);
+    let client = nested(folder);
+    let old = etag(&client, "/s/video");
+    assert_eq!(etag(&nested(Folder::new(&public).unwrap()), "/s/video"), old);
+    build(&public.join("next"), vec![2; 17 << 20]);
+    fs::rename(public.join("next"), public.join("video")).unwrap();
+    assert_ne!(etag(&client, "/s/video"), old);
 }
 
 #[test]
