@@ -5,6 +5,8 @@ use std::io::Read;
 use http::StatusCode;
 use serde::de::DeserializeOwned;
 
+use super::file_fields::{self, Kind};
+use super::form_file::Spool;
 use super::multipart::{self, UploadedFile};
 use crate::message::{Field, content_coding, decode_field, encoded_pairs, unsupported_coding};
 use crate::{Error, Request, Result};
@@ -36,47 +38,66 @@ impl Request {
         deserialize(self.uri().query().unwrap_or_default().as_bytes(), Field::query("").kind)
     }
 
-    /// A URL-encoded or multipart form, as a struct like that of [`query_as`](Self::query_as). Any
-    /// files in it are skipped. Needs the feature `web`.
+    /// A URL-encoded or multipart form, as a struct like that of [`query_as`](Self::query_as). Its
+    /// [`FormFile`](super::FormFile) fields take files, and any other files are skipped. Needs the
+    /// feature `web`.
+    ///
+    /// On an [upload](crate::Router::upload) route, files go to disk under the route's limit, and
+    /// the other fields together must fit the body limit.
     ///
     /// # Errors
     ///
-    /// A 415 if the body is no form or has a `Content-Encoding` that can't be decoded, or a 400
-    /// that names the field at fault.
+    /// A 415 if the body is no form or has a `Content-Encoding` that can't be decoded, a 413 if it
+    /// is too large, a 400 that names the field at fault, or a 500 if a file can't be written to
+    /// the temporary folder.
     pub fn form_as<T: DeserializeOwned>(&mut self) -> Result<T> {
-        self.form_with_files(|_| Ok(()))
+        self.read_form(|spool, file| match file_fields::kind::<T>(file.field()) {
+            Kind::File | Kind::Unknown => spool.add(file),
+            Kind::Other => Ok(()),
+        })
     }
 
-    /// Like [`form_as`](Self::form_as), and calls `on_file` with each file as it arrives. A file
-    /// input that was left empty is skipped. Needs the feature `web`.
+    /// Like [`form_as`](Self::form_as), and streams files to `on_file` as they arrive, for content
+    /// that should not wait on disk. Needs the feature `web`.
     ///
-    /// On an [upload](crate::Router::upload) route, files are streamed under the route's limit,
-    /// and the other fields together must fit the body limit. The fields are checked last, so keep
-    /// a file only once this has returned `Ok`.
+    /// It gets every file but those of the struct's own, unflattened [`FormFile`](super::FormFile)
+    /// fields, and no input that was left empty. So it may be called any number of times, or never.
+    /// The fields are checked last, so keep what it made only once this has returned `Ok`.
     ///
     /// ```
     /// # use lameduck::{Response, Router, http::Method};
     /// #[derive(serde::Deserialize)]
-    /// struct Photo {
-    ///     caption: String,
+    /// struct Batch {
+    ///     label: String,
     /// }
     ///
-    /// let app = Router::new().upload(Method::POST, "/photos", 50 << 20, |req| {
-    ///     let mut saved = tempfile::tempfile()?;
-    ///     let photo: Photo = req.form_with_files(|file| {
-    ///         std::io::copy(file, &mut saved)?;
+    /// let app = Router::new().upload(Method::POST, "/sizes", 50 << 20, |req| {
+    ///     let mut total = 0;
+    ///     let batch: Batch = req.form_with_files(|file| {
+    ///         total += std::io::copy(file, &mut std::io::sink())?;
     ///         Ok(())
     ///     })?;
-    ///     Ok(Response::text(photo.caption))
+    ///     Ok(Response::text(format!("{} has {total} bytes", batch.label)))
     /// });
     /// ```
     ///
     /// # Errors
     ///
-    /// Those of `form_as` and of `on_file`, and a 413 if the form is too large.
+    /// Those of `form_as` and of `on_file`.
     pub fn form_with_files<T: DeserializeOwned>(
         &mut self,
         mut on_file: impl FnMut(&mut UploadedFile<'_>) -> Result<()>,
+    ) -> Result<T> {
+        self.read_form(|spool, file| match file_fields::kind::<T>(file.field()) {
+            Kind::File => spool.add(file),
+            Kind::Other | Kind::Unknown => on_file(file),
+        })
+    }
+
+    /// The files that `on_file` adds to the spool are offered to the struct's fields.
+    fn read_form<T: DeserializeOwned>(
+        &mut self,
+        mut on_file: impl FnMut(&mut Spool, &mut UploadedFile<'_>) -> Result<()>,
     ) -> Result<T> {
         let (kind, limit) = (Field::form("").kind, self.body_limit());
         match &*self.media_type() {
@@ -89,11 +110,23 @@ impl Request {
                     return Err(unsupported_coding(&coding, "identity"));
                 }
                 let content_type = self.header("content-type").unwrap_or_default().to_owned();
-                let fields = match self.bytes() {
-                    Ok(mut body) => multipart::read(&content_type, &mut body, limit, &mut on_file),
-                    Err(_) => multipart::read(&content_type, &mut self.body(), limit, &mut on_file),
+                let mut spool = Spool::new(limit);
+                let mut texts = form_urlencoded::Serializer::new(String::new());
+                let mut read = |body: &mut dyn Read| {
+                    let mut on_text = |name: &str, value: &str| {
+                        // Some clients send a file input that was left empty as empty text.
+                        if !value.is_empty() || file_fields::kind::<T>(name) != Kind::File {
+                            texts.append_pair(name, value);
+                        }
+                    };
+                    let mut on_file = |file: &mut UploadedFile<'_>| on_file(&mut spool, file);
+                    multipart::read(&content_type, body, limit, &mut on_file, &mut on_text)
                 };
-                deserialize(fields?.as_bytes(), kind)
+                match self.bytes() {
+                    Ok(mut body) => read(&mut body)?,
+                    Err(_) => read(&mut self.body())?,
+                }
+                file_fields::fill(&texts.finish(), spool.into_files(), |it| deserialize(it, kind))
             }
             _ => Err(Error::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,

@@ -3,7 +3,7 @@
 //! | For | Use |
 //! |---|---|
 //! | A query or a form, into a struct | [`Request::query_as`], [`Request::form_as`] |
-//! | Uploaded files | [`Request::form_with_files`] |
+//! | Uploaded files | [`FormFile`], or [`Request::form_with_files`] to stream them |
 //! | Cookies | [`Cookie`], [`Request::cookie`], [`Request::signed_cookie`] |
 //! | Static files | [`Folder`] |
 //! | gzip | [`compress`] |
@@ -21,13 +21,17 @@ mod conditional;
 mod cookies;
 mod cors;
 mod etags;
+mod file_fields;
 mod folder;
+mod form_file;
 mod forms;
 mod lists;
 mod multipart;
+mod parameters;
 
 pub use compress::compress;
 pub use cookies::{Cookie, CookieKey, SameSite};
 pub use cors::Cors;
 pub use folder::Folder;
+pub use form_file::FormFile;
 pub use multipart::UploadedFile;

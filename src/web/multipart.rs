@@ -3,6 +3,7 @@
 //! The parser, multer, is asynchronous but needs no runtime. It is polled here, and each time that
 //! it reports `Pending` it is given one more chunk, so it never holds much of the body.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, Read};
 use std::pin::{Pin, pin};
@@ -12,8 +13,8 @@ use std::task::{Context, Poll, Waker};
 use bytes::{Buf, Bytes};
 use http::StatusCode;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use percent_encoding::percent_decode_str;
 
+use super::parameters::Parameters;
 use crate::message::Field;
 use crate::{Error, Result};
 
@@ -23,34 +24,36 @@ const CHUNK: usize = 32 << 10;
 /// first part and the headers of each part, which the parser would buffer without limit.
 const MAX_LOOKAHEAD: usize = 128 << 10;
 
-/// Hands each file to `on_file`, and returns the other fields as a URL-encoded form. Their names
-/// and values may take `limit` bytes in all.
+/// Hands each file to `on_file`, and each other field to `on_text`. The names and values of those
+/// may take `limit` bytes in all.
 pub(super) fn read(
     content_type: &str,
     body: &mut dyn Read,
     limit: u64,
     on_file: &mut dyn FnMut(&mut UploadedFile<'_>) -> Result<()>,
-) -> Result<String> {
-    let boundary = multer::parse_boundary(content_type).map_err(malformed)?;
+    on_text: &mut dyn FnMut(&str, &str),
+) -> Result<()> {
+    let parameters = Parameters::parse(content_type).map_err(malformed)?;
+    let boundary = parameters.get("boundary").filter(|boundary| !boundary.is_empty());
+    let boundary = boundary.ok_or_else(|| malformed("its Content-Type has no boundary"))?;
     let (sender, receiver) = mpsc::channel();
     let mut parser = multer::Multipart::new(Chunks(receiver), boundary);
     let mut feeder = Feeder { body, sender: Some(sender) };
-    let mut fields = form_urlencoded::Serializer::new(String::new());
     let mut room = limit;
 
     while let Some(part) = feeder.drive(parser.next_field())? {
-        let file_name = file_name(&part)?;
-        let name = part.name().ok_or_else(|| malformed("a part has no name"))?.to_owned();
+        let (name, file_name) = names(&part)?;
         check_not_encoded(&part, &name)?;
-        let mut part = UploadedFile { part, file_name, feeder, unread: Bytes::new() };
+        let mut part = UploadedFile { part, name, file_name, feeder, unread: Bytes::new() };
         if part.file_name.is_none() {
             let mut value = Vec::new();
             part.by_ref().take(room.saturating_add(1)).read_to_end(&mut value)?;
+            let name = part.field();
             // The 1 makes a field count even if its name and its value are empty.
             let size = (name.len() + value.len() + 1) as u64;
             room = room.checked_sub(size).ok_or_else(|| fields_too_large(limit))?;
-            let value = str::from_utf8(&value).map_err(|_| Field::form(&name).not_utf8())?;
-            fields.append_pair(&name, value.trim_start_matches('\u{feff}'));
+            let value = str::from_utf8(&value).map_err(|_| Field::form(name).not_utf8())?;
+            on_text(name, value.trim_start_matches('\u{feff}'));
         } else if part.file_name.as_deref() != Some("") || part.fill()? {
             on_file(&mut part)?;
             io::copy(&mut part, &mut io::sink())?;
@@ -59,26 +62,24 @@ pub(super) fn read(
     }
     // With the final line break read too, the connection can be used again.
     io::copy(&mut feeder.body.take(CHUNK as u64), &mut io::sink())?;
-    Ok(fields.finish())
+    Ok(())
 }
 
-/// The name of a part's file, if it is one. .NET and some Python clients put a name that is not
-/// ASCII in `filename*` (RFC 8187), which the parser does not read.
-fn file_name(part: &multer::Field<'_>) -> Result<Option<String>> {
-    let field = Field::form(part.name().unwrap_or("?"));
-    let not_utf8 = |_| field.invalid("its name or its file's name is not UTF-8");
-    let disposition = part.headers().get(CONTENT_DISPOSITION).map(|value| value.as_bytes());
-    let disposition = str::from_utf8(disposition.unwrap_or_default()).map_err(not_utf8)?;
-    let extended = disposition.split(';').find_map(|parameter| {
-        // The character set and the language come first, as in `utf-8'en'name`.
-        parameter.trim().strip_prefix("filename*=")?.trim_matches('"').splitn(3, '\'').nth(2)
-    });
-    let Some(encoded) = extended else { return Ok(part.file_name().map(Into::into)) };
-    let name = percent_decode_str(encoded).decode_utf8().map_err(not_utf8)?;
-    if name.contains(char::is_control) {
-        return Err(field.invalid("its file's name holds a control character"));
+/// The name of a part's field, and that of its file if it is one.
+fn names(part: &multer::Field<'_>) -> Result<(String, Option<String>)> {
+    let header = part.headers().get(CONTENT_DISPOSITION).map(|value| value.as_bytes());
+    // It is decoded with losses first, so that the error can name the field.
+    let text = String::from_utf8_lossy(header.unwrap_or_default());
+    let invalid = |why| Error::bad_request(format!("the multipart form is not valid: {why}"));
+    let parameters = Parameters::parse(&text).map_err(invalid)?;
+    let name = parameters.decoded("name").map_err(invalid)?;
+    let name = name.ok_or_else(|| malformed("a part has no name"))?;
+    if matches!(text, Cow::Owned(_)) {
+        return Err(Field::form(&name).invalid("its name or its file's name is not UTF-8"));
     }
-    Ok(Some(name.into()))
+    let file_name =
+        parameters.decoded("filename").map_err(|why| Field::form(&name).invalid(why))?;
+    Ok((name, file_name))
 }
 
 /// Libraries for mail encode parts, which RFC 7578 §4.7 deprecates. The handler would take the
@@ -110,6 +111,7 @@ fn malformed(why: impl fmt::Display) -> Error {
 /// A form that is cut short gives a read error, never a short file.
 pub struct UploadedFile<'a> {
     part: multer::Field<'static>,
+    name: String,
     /// It is `None` for a field that is no file, which no handler gets to see.
     file_name: Option<String>,
     feeder: Feeder<'a>,
@@ -120,7 +122,7 @@ impl<'a> UploadedFile<'a> {
     /// The name of the form's input.
     #[must_use]
     pub fn field(&self) -> &str {
-        self.part.name().unwrap_or_default()
+        &self.name
     }
 
     /// The name that the client gave the file, without any folders. Show it, but don't use it as a

@@ -9,8 +9,8 @@ use support::{App, PATIENCE};
 
 use crate::{assert_refused, gzip, header, send, text};
 
-const FORM: &str = "Content-Type: application/x-www-form-urlencoded";
-const MULTIPART: &str = "Content-Type: multipart/form-data; boundary=cut";
+pub const FORM: &str = "Content-Type: application/x-www-form-urlencoded";
+pub const MULTIPART: &str = "Content-Type: multipart/form-data; boundary=cut";
 
 #[derive(Deserialize)]
 struct Person {
@@ -50,7 +50,7 @@ fn client() -> Client {
 }
 
 /// Each part is the rest of its `Content-Disposition` line and its content.
-fn multipart(parts: &[(&[u8], &[u8])]) -> Vec<u8> {
+pub fn multipart(parts: &[(&[u8], &[u8])]) -> Vec<u8> {
     let part = |(head, content): &(&[u8], &[u8])| {
         let start = b"--cut\r\nContent-Disposition: form-data; ";
         [start, *head, b"\r\n\r\n", *content, b"\r\n"].concat()
@@ -135,6 +135,48 @@ fn a_file_name_in_the_extended_form_is_decoded() {
 }
 
 #[test]
+fn the_names_of_a_part_are_read_as_clients_write_them() {
+    for (head, field, file_name) in [
+        (r#"name="a"; fileName="a.txt""#, "a", "a.txt"),
+        (r#"NAME=a;FILENAME=a.txt"#, "a", "a.txt"),
+        (r#"name=a; FileName*=utf-8''%C3%A9.txt"#, "a", "é.txt"),
+        (r#"name*=utf-8''%C3%A9; filename*=a%20b.txt"#, "é", "a b.txt"),
+        (r#"name="the filename"; filename="a.txt""#, "the filename", "a.txt"),
+        (r#"filename="my name=b.txt"; name="a""#, "a", "my name=b.txt"),
+        (r#"name=a; filename="b; filename*=utf-8''c""#, "a", "b; filename*=utf-8''c"),
+        (r#"name = "a" ; filename = my file.txt ;"#, "a", "my file.txt"),
+        (r#"name="%22a%22"; filename="27%22 monitor.txt""#, "\"a\"", "27\" monitor.txt"),
+        (r#"name=a; filename="27\"; monitor.txt""#, "a", "27\"; monitor.txt"),
+        (r#"name="a\"; filename="b.txt""#, "a\\", "b.txt"),
+        (r#"name=a; filename="50%off%20%0A.txt""#, "a", "50%off%20%0A.txt"),
+        (r#"name=a; filename*=utf-8''%2522.txt"#, "a", "%22.txt"),
+    ] {
+        let form = multipart(&[(b"Name=name", b"Ada"), (head.as_bytes(), b"x")]);
+        let reply = send(&client(), "POST /files", &[MULTIPART], form);
+        assert_eq!(text(&reply), format!("Ada None [] false [{field} {file_name} - x]"), "{head}");
+    }
+}
+
+#[test]
+fn a_text_field_is_no_file_whatever_its_name_holds() {
+    let form = multipart(&[(b"name=name", b"Ada"), (b"name=\"a; filename=b\"", b"x")]);
+    assert_eq!(text(&send(&client(), "POST /files", &[MULTIPART], form)), "Ada None [] false");
+}
+
+#[test]
+fn the_boundary_is_read_as_clients_write_it() {
+    for parameters in [
+        "; boundary=cut ; charset=utf-8",
+        " ;charset=utf-8;\tBoundary=\"cut\";",
+        "; note=\"a; boundary=b\"; boundary = cut",
+    ] {
+        let content_type = format!("Content-Type: Multipart/Form-Data{parameters}");
+        let reply = send(&client(), "POST /", &[&content_type], multipart(&[(b"name=name", b"A")]));
+        assert_eq!(text(&reply), "A None [] false", "{parameters}");
+    }
+}
+
+#[test]
 fn a_multipart_form_that_is_cut_anywhere_gets_a_400() {
     let (client, form) =
         (client(), multipart(&[(b"name=\"name\"", b"Ada"), (b"name=a; filename=b", b"content")]));
@@ -157,6 +199,9 @@ fn a_malformed_or_oversized_form_gets_an_error_that_names_the_cause() {
         (MULTIPART, multipart(&[(b"name=a; filename=\"\xfc\"", b"")]), 400, "`a`"),
         (MULTIPART, multipart(&[(b"name=a; filename*=latin1''%FC", b"")]), 400, "not UTF-8"),
         (MULTIPART, multipart(&[(b"name=a; filename*=utf-8''%0A", b"")]), 400, "control"),
+        (MULTIPART, multipart(&[(b"name=a; filename=\"b", b"")]), 400, "quote"),
+        (MULTIPART, multipart(&[(b"name=a; filename=\"2\" b\"", b"")]), 400, "quote"),
+        (MULTIPART, multipart(&[(b"name=a; filename*0=b; filename*1=c", b"")]), 400, "pieces"),
         (MULTIPART, multipart(&[(base64, b"QWRh")]), 400, "Content-Transfer-Encoding"),
         (MULTIPART, long.clone(), 400, "128 KiB"),
         (MULTIPART, multipart(&[(&long, b"")]), 400, "128 KiB"),

@@ -5,6 +5,7 @@ mod cookies;
 mod cors;
 mod folder;
 mod forms;
+mod uploads;
 
 use std::io::{Read, Write};
 

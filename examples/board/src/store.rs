@@ -5,6 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use lameduck::web::FormFile;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use tempfile::NamedTempFile;
 
@@ -39,6 +40,7 @@ pub struct NewTicket {
     pub title: String,
     #[serde(default)]
     pub urgent: bool,
+    pub attachment: Option<FormFile>,
 }
 
 pub struct Ticket {
@@ -82,19 +84,19 @@ impl Store {
         Ok(connection)
     }
 
-    /// A file that is deleted unless it is given to [`create`](Self::create).
-    pub fn temporary_file(&self) -> Result<NamedTempFile> {
-        Ok(NamedTempFile::new_in(&self.folder)?)
+    /// Copies an upload into the data folder, where it is deleted unless it is given a name.
+    fn stage(&self, upload: &FormFile) -> Result<NamedTempFile> {
+        let mut file = NamedTempFile::new_in(&self.folder)?;
+        io::copy(&mut upload.reader(), &mut file)?;
+        file.as_file().sync_all()?;
+        Ok(file)
     }
 
-    pub fn create(
-        &self,
-        author: &str,
-        ticket: &NewTicket,
-        attachment: Option<(String, NamedTempFile)>,
-    ) -> Result<()> {
-        let (name, file) = attachment.unzip();
-        file.iter().try_for_each(|file| file.as_file().sync_all())?;
+    pub fn create(&self, author: &str, ticket: &NewTicket) -> Result<()> {
+        let upload = ticket.attachment.as_ref();
+        let name = upload.map(|upload| String::from_iter(upload.file_name().chars().take(200)));
+        // The copy comes before the transaction, so that no other writer waits for it.
+        let file = upload.map(|upload| self.stage(upload)).transpose()?;
         let mut connection = self.connect()?;
         let transaction = connection.transaction()?;
         let insert = format!(

@@ -1,7 +1,5 @@
 //! Listing, opening and closing tickets.
 
-use std::io;
-
 use lameduck::http::StatusCode;
 use lameduck::{Error, Request, Response, Result};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -16,18 +14,11 @@ pub fn list(req: &mut Request) -> Result<Response> {
 }
 
 pub fn create(req: &mut Request) -> Result<Response> {
-    let store = req.state::<Store>()?;
-    let mut attachment = None;
-    let ticket: NewTicket = req.form_with_files(|file| {
-        let mut saved = store.temporary_file()?;
-        io::copy(file, &mut saved)?;
-        attachment = Some((file.file_name().chars().take(200).collect(), saved));
-        Ok(())
-    })?;
+    let ticket: NewTicket = req.form_as()?;
     if !(1..=200).contains(&ticket.title.trim().chars().count()) {
         return Err(Error::new(StatusCode::BAD_REQUEST, "`title` has 1 to 200 characters"));
     }
-    store.create(session::user(req)?, &ticket, attachment)?;
+    req.state::<Store>()?.create(session::user(req)?, &ticket)?;
     Ok(Response::redirect("/"))
 }
 

@@ -82,3 +82,24 @@ fn live_updates_resume_after_the_last_version_and_only_for_the_boards_own_pages(
     assert!(update.contains(r#"data-version="2""#) && update.contains(">missed<"), "{update}");
     assert!(connect("http://other").unwrap_err().contains("403"));
 }
+
+#[test]
+fn a_ticket_keeps_the_one_file_of_its_attachment_field() {
+    let board = Board::start();
+    let member =
+        sign_in(&board, "ada").replace(FORM, "Content-Type: multipart/form-data; boundary=x\r\n");
+    let create = |files: &[(&str, &str)]| {
+        let part = |rest: String| format!("--x\r\nContent-Disposition: form-data; {rest}\r\n");
+        let mut form = part("name=title\r\n\r\nA title".into());
+        for (name, content) in files {
+            form += &part(format!("name=attachment; filename=\"{name}\"\r\n\r\n{content}"));
+        }
+        send(&board, "POST /tickets", &member, &(form + "--x--\r\n")).status
+    };
+    assert_eq!(create(&[("a.txt", "first"), ("b.txt", "second")]), 400);
+    assert_eq!(create(&[("a.txt", "first")]), 303);
+    assert_eq!(create(&[("", "")]), 303);
+    assert_eq!(send(&board, "GET /tickets/1/attachment", &member, "").text(), "first");
+    assert_eq!(std::fs::read(board.data.path().join("attachment-1")).unwrap(), b"first");
+    assert_eq!(send(&board, "GET /tickets/2/attachment", &member, "").status, 404);
+}
