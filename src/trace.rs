@@ -186,22 +186,21 @@ fn request_span(request: &Request) -> Span {
 }
 
 fn close_at_end(span: Span, response: Response) -> Response {
-    let fail = |span: &Span, error: &str| {
-        span.record("otel.status_code", "ERROR").record("error.type", error);
-    };
-    let status = response.status();
-    span.record("http.response.status_code", i64::from(status.as_u16()));
-    if status.is_server_error() {
-        fail(&span, status.as_str());
-    }
     if span.is_disabled() {
         return response;
     }
-    // An event stream normally ends by its client leaving.
-    let must_complete = !status.is_server_error() && !response.is_event_stream();
+    // A subscription normally ends by its client leaving.
+    let (own_status, must_complete) = (response.status(), !response.body.is_subscription());
     response.on_end(move |ending| {
-        if must_complete && !ending.is_complete() {
-            fail(&span, "incomplete_response");
+        let status = ending.replacement().unwrap_or(own_status);
+        span.record("http.response.status_code", i64::from(status.as_u16()));
+        let fail = |error: &str| {
+            span.record("otel.status_code", "ERROR").record("error.type", error);
+        };
+        if status.is_server_error() {
+            fail(status.as_str());
+        } else if must_complete && !ending.is_complete() {
+            fail("incomplete_response");
         }
     })
 }

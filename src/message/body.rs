@@ -17,7 +17,7 @@ use super::websocket::Accepted;
 use crate::logging;
 use crate::sync::catch_panic;
 
-/// The body of a response. A drain waits for the end of every kind but `Events` and `WebSocket`.
+/// The body of a response. A drain waits for the end of each but a subscription and a WebSocket.
 pub(crate) enum Body {
     /// Bytes that are static or belong to this response alone.
     Whole(Cow<'static, [u8]>),
@@ -29,7 +29,7 @@ pub(crate) enum Body {
     File(FileBody),
     /// A stream of unknown length that the user's code pushes.
     Writer(Writer),
-    /// An endless stream of server-sent events, which a drain ends.
+    /// A stream of server-sent events.
     Events(Feed),
     /// No bytes, but the app's end of the socket that a 101 opens.
     #[cfg(feature = "websocket")]
@@ -63,11 +63,16 @@ impl Body {
         }
     }
 
-    /// Whether dropping it runs the user's code.
+    /// Whether it is an event stream that never ends by itself, and that its client can resume.
+    pub fn is_subscription(&self) -> bool {
+        matches!(self, Self::Events(feed) if !feed.is_finite())
+    }
+
+    /// Whether dropping it may run the user's code, as the owner of a `Bytes` does.
     pub fn holds_user_code(&self) -> bool {
         match self {
-            Self::Whole(_) | Self::Shared(_) | Self::File(_) | Self::Events(_) => false,
-            Self::Reader(..) | Self::Writer(_) => true,
+            Self::Whole(_) | Self::File(_) | Self::Events(_) => false,
+            Self::Shared(_) | Self::Reader(..) | Self::Writer(_) => true,
             #[cfg(feature = "websocket")]
             Self::WebSocket(_) => true,
         }
@@ -156,7 +161,7 @@ impl Drop for Writer {
     }
 }
 
-fn drop_catching_panic<T>(what: &str, value: T) {
+pub(crate) fn drop_catching_panic<T>(what: &str, value: T) {
     if let Err(panic) = catch_panic(|| drop(value)) {
         logging::error!("dropping {what} {}", panic.escape_debug());
     }

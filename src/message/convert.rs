@@ -5,6 +5,7 @@ use std::mem;
 use std::task::Waker;
 
 use super::body::Body;
+use super::ending::Ending;
 use super::error::{Error, Result};
 use super::response::Response;
 
@@ -31,7 +32,7 @@ impl TryFrom<Response> for http::Response<Vec<u8>> {
         let callbacks = response.take_end_callbacks();
         let outcome = collect(response.body, converted.body_mut());
         if let Some(callbacks) = callbacks {
-            callbacks.run(outcome.is_ok(), converted.body().len() as u64);
+            callbacks.run(Ending::new(outcome.is_ok(), converted.body().len() as u64));
         }
         outcome?;
         Ok(converted)

@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use http::StatusCode;
+
 use crate::logging;
 use crate::sync::catch_panic;
 
@@ -10,9 +12,25 @@ use crate::sync::catch_panic;
 pub struct Ending {
     complete: bool,
     body_bytes: u64,
+    replacement: Option<StatusCode>,
 }
 
 impl Ending {
+    pub(crate) fn new(complete: bool, body_bytes: u64) -> Self {
+        Self { complete, body_bytes, replacement: None }
+    }
+
+    pub(crate) fn replaced_by(status: StatusCode) -> Self {
+        Self { complete: false, body_bytes: 0, replacement: Some(status) }
+    }
+
+    /// The status of the server's own response, if the client was sent that in place of this one:
+    /// 504 after the route's timeout, or 503 if the body did not fit in memory.
+    #[must_use]
+    pub fn replacement(&self) -> Option<StatusCode> {
+        self.replacement
+    }
+
     /// Whether all of the response was handed to the operating system. It was not if the client
     /// left, the body failed, a drain ran out of time, or another response took its place.
     #[must_use]
@@ -43,8 +61,8 @@ impl EndCallbacks {
     }
 
     /// Calls each in the order in which they were added. A panic is logged.
-    pub fn run(mut self, completed: bool, body_bytes: u64) {
-        self.call(Ending { complete: completed, body_bytes });
+    pub fn run(mut self, ending: Ending) {
+        self.call(ending);
     }
 
     fn call(&mut self, ending: Ending) {
@@ -58,6 +76,6 @@ impl EndCallbacks {
 
 impl Drop for EndCallbacks {
     fn drop(&mut self) {
-        self.call(Ending { complete: false, body_bytes: 0 });
+        self.call(Ending::new(false, 0));
     }
 }

@@ -55,7 +55,7 @@ pub(crate) enum FeedOutput {
     /// Nothing waits. The waker is woken at the next change.
     Empty,
     Ended,
-    /// The subscriber was dropped in the middle of an event.
+    /// The subscriber was dropped in the middle of an event, or a finite stream is incomplete.
     Cut,
 }
 
@@ -70,6 +70,10 @@ struct Stream {
     /// The first event is a [`FREE_EVENT`].
     first_is_free: bool,
     has_ended: bool,
+    /// It ended before the app had sent everything, or events were discarded.
+    is_incomplete: bool,
+    /// The client can't resume it, so an end must mean that it has had every event.
+    is_finite: bool,
     waker: Option<Waker>,
     /// Set by the first sender that waits for the backlog to shrink.
     shrunk: Option<Arc<Condvar>>,
@@ -91,7 +95,8 @@ impl FeedSender {
     pub fn push<'a>(&self, parts: impl Iterator<Item = &'a [u8]> + Clone) -> io::Result<()> {
         let event = Event::join(parts);
         let mut stream = lock(&self.0);
-        if stream.is_full() {
+        if stream.is_full() && !stream.has_ended {
+            stream.is_incomplete = true;
             stream.end();
         }
         stream.wake();
@@ -212,7 +217,7 @@ impl Stream {
 
     /// Ends the stream, and discards the events that wait.
     fn discard(&mut self) {
-        self.has_ended = true;
+        (self.has_ended, self.is_incomplete) = (true, true);
         self.backlog_bytes = 0;
         self.remove(self.backlog.len());
     }
@@ -226,6 +231,9 @@ impl Stream {
 
 impl Drop for FeedSender {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            lock(&self.0).is_incomplete = true;
+        }
         self.end();
     }
 }
@@ -269,7 +277,7 @@ impl Feed {
 
         if !text.is_empty() {
             FeedOutput::Text(text)
-        } else if stream.taken > 0 {
+        } else if stream.taken > 0 || (stream.is_finite && stream.is_incomplete) {
             FeedOutput::Cut
         } else if stream.has_ended {
             FeedOutput::Ended
@@ -286,6 +294,15 @@ impl Feed {
             FeedOutput::Empty => Some(Vec::new()),
             FeedOutput::Ended | FeedOutput::Cut => None,
         }
+    }
+
+    /// Makes it an answer with an end, which a drain waits for, in place of a subscription.
+    pub fn make_finite(&self) {
+        lock(&self.0).is_finite = true;
+    }
+
+    pub fn is_finite(&self) -> bool {
+        lock(&self.0).is_finite
     }
 
     /// Refuses further events. Those that were accepted can still be taken.

@@ -23,7 +23,7 @@ mod transform;
 #[cfg(feature = "websocket")]
 pub(crate) mod websocket;
 
-pub(crate) use body::{Body, FileBody, Reader, Writer};
+pub(crate) use body::{Body, FileBody, Reader, Writer, drop_catching_panic};
 #[cfg(feature = "web")]
 pub(crate) use coding::{content_coding, unsupported_coding};
 pub(crate) use ending::EndCallbacks;

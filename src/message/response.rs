@@ -161,9 +161,11 @@ impl Response {
         Self::of(BINARY, Body::File(FileBody { file, offset, length }))
     }
 
-    /// An endless stream of server-sent events, and the handle that feeds it. It holds no worker.
+    /// A stream of server-sent events, and the handle that feeds it. It holds no worker.
     ///
-    /// It ends between two events: when every sender is dropped, or late in a drain.
+    /// In answer to GET it is a subscription, which a browser resumes by itself. That ends between
+    /// two events: when every sender is dropped, or late in a drain. In answer to any other method
+    /// it can't be resumed, and so is the same as [`finite_events`](Self::finite_events).
     ///
     /// ```
     /// # use lameduck::{Response, Router};
@@ -182,6 +184,25 @@ impl Response {
         // Without this, nginx holds events back until its buffer is full.
         response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
         (sender, response)
+    }
+
+    /// Like [`events`](Self::events), for one answer that comes in parts, such as the tokens of a
+    /// language model. It ends when every sender is dropped, and a drain waits for that.
+    ///
+    /// If it can't be sent whole, the connection is cut, so that the client can't take a part for
+    /// the whole. That happens at a drain's deadline, when a `send` has failed because the client
+    /// was too far behind, and when the thread that drops the last sender is panicking.
+    pub fn finite_events() -> (EventSender, Self) {
+        let (sender, response) = Self::events();
+        response.make_events_finite();
+        (sender, response)
+    }
+
+    /// Makes the body finite, if it is an event stream.
+    pub(crate) fn make_events_finite(&self) {
+        if let Body::Events(feed) = &self.body {
+            feed.make_finite();
+        }
     }
 
     fn of(content_type: &'static str, body: Body) -> Self {
@@ -254,7 +275,7 @@ impl Response {
         self.body.length()
     }
 
-    #[cfg(any(feature = "tracing", feature = "web"))]
+    #[cfg(feature = "web")]
     pub(crate) fn is_event_stream(&self) -> bool {
         matches!(self.body, Body::Events(_))
     }

@@ -9,10 +9,6 @@ use super::middleware::Next;
 use crate::logging;
 use crate::message::{Request, Response, Result};
 
-/// A body in memory up to this size is sent at once, so its line need not wait for the end, which
-/// would cost a second trip to a worker.
-const SMALL_BODY: usize = 64 << 10;
-
 /// Middleware that logs a line for each request, at level info with the target `lameduck::access`.
 ///
 /// ```text
@@ -23,7 +19,8 @@ const SMALL_BODY: usize = 64 << 10;
 /// The address is [`Request::client_ip`]. The query is left out, because tokens travel there. The
 /// client's text is quoted and escaped, so it can't forge a line.
 ///
-/// A body that is streamed or over 64 KiB is logged when it ends, and the time includes sending it.
+/// The line is logged when the response has ended, and says what the client was sent. So the time
+/// includes sending the body, and a handler that outlasts its route's timeout is logged as a 504.
 ///
 /// # Errors
 ///
@@ -35,23 +32,20 @@ pub fn access_log(request: &mut Request, next: Next<'_>) -> Result<Response> {
         return Ok(response);
     }
     let client = request.client_ip().map_or_else(|| "-".into(), |ip| ip.to_string());
-    let (method, path, status) = (request.method(), request.path(), response.status().as_u16());
-    let before_time = format!("{client} {method} {path:?} {status}");
+    let asked = format!("{client} {} {:?}", request.method(), request.path());
     let agent = format!("{:?}", request.header(USER_AGENT).unwrap_or("-"));
-    let log = move |outcome: &str| {
-        let millis = start.elapsed().as_secs_f64() * 1e3;
-        let line = format!("{before_time} {millis:.3}ms {agent}{outcome}");
-        logging::log_directly(Level::Info, "lameduck::access", line);
-    };
-    if response.body().is_some_and(|body| body.len() <= SMALL_BODY) {
-        log("");
-        return Ok(response);
-    }
+    let (own_status, deadline) = (response.status(), request.deadline());
     Ok(response.on_end(move |ending| {
-        if ending.is_complete() {
-            log("");
-        } else {
-            log(&format!(" aborted after {} bytes", ending.body_bytes()));
+        let (mut end, mut outcome) = (Instant::now(), String::new());
+        if ending.replacement().is_some() {
+            // The client had its answer by the deadline, however long the handler ran on.
+            end = deadline.map_or(end, |deadline| deadline.min(end));
+        } else if !ending.is_complete() {
+            outcome = format!(" aborted after {} bytes", ending.body_bytes());
         }
+        let status = ending.replacement().unwrap_or(own_status).as_u16();
+        let millis = end.saturating_duration_since(start).as_secs_f64() * 1e3;
+        let line = format!("{asked} {status} {millis:.3}ms {agent}{outcome}");
+        logging::log_directly(Level::Info, "lameduck::access", line);
     }))
 }

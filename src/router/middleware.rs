@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
-use http::HeaderMap;
+use http::{HeaderMap, Method};
 
 use crate::logging;
 use crate::message::{Error, Request, Response, Result};
@@ -39,7 +39,12 @@ impl Next<'_> {
             let result = result.or_else(|error| catch(self.catchers, request, error));
             result.and_then(require_final_status).unwrap_or_else(|error| answer(request, &error))
         });
-        outcome.unwrap_or_else(|panic| answer(request, &panic.into()))
+        let response = outcome.unwrap_or_else(|panic| answer(request, &panic.into()));
+        // `EventSource` can only GET, so no client resumes a stream that answers another method.
+        if request.method() != Method::GET {
+            response.make_events_finite();
+        }
+        response
     }
 }
 

@@ -15,8 +15,10 @@ use super::context::Context;
 use super::exchange::Summary;
 use super::job::{Job, JobOutput, Turn};
 use super::protocol::{ConnectionParts, Protocol, Stop};
+use crate::logging;
 use crate::net::{Readiness, Transport};
 use crate::runtime::{self, TurnEnd};
+use crate::sync::catch_panic;
 
 /// The most steps that one connection takes before the others get their turns.
 const STEPS_PER_TURN: usize = 64;
@@ -129,13 +131,25 @@ impl runtime::Connection for Connection {
     }
 
     fn advance(&mut self, context: &mut Context, turn: &mut Turn<'_>) -> TurnEnd {
+        catch_panic(|| self.take_turn(context, turn)).unwrap_or_else(|panic| {
+            logging::error!("a connection was closed, as its turn {}", panic.escape_debug());
+            self.parts.transport.abort();
+            // A second panic leaves nothing in which a job's output could be awaited.
+            catch_panic(|| self.close(context, turn)).unwrap_or(TurnEnd::Close)
+        })
+    }
+}
+
+impl Connection {
+    fn take_turn(&mut self, context: &mut Context, turn: &mut Turn<'_>) -> TurnEnd {
         self.parts.ended.retain_mut(|exchange| !exchange.poll_ended(context, turn));
         let end = self.drive_protocol(context, turn);
         #[cfg(feature = "tls")]
         let end = self.charge_tls(end, context, turn.now());
-        if end != TurnEnd::Close {
-            return end;
-        }
+        if end == TurnEnd::Close { self.close(context, turn) } else { end }
+    }
+
+    fn close(&mut self, context: &mut Context, turn: &mut Turn<'_>) -> TurnEnd {
         if let Some(mut protocol) = self.protocol.take() {
             self.parts.client.mark_unreachable();
             protocol.abandon(&mut self.parts, context, turn);

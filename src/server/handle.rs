@@ -47,8 +47,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Listens on the addresses of `config`. From here on probes are answered, and the app's routes
-    /// get 503 until [`serve`](Self::serve).
+    /// Listens on the addresses of `config`. From here on probes are answered, and other
+    /// requests wait for [`serve`](Self::serve), within the limits of the queue.
     ///
     /// If systemd, supervisord or the old process of a [reload](Self::reload) has passed a socket for
     /// a listener, that is used instead, and its clients wait until the lifecycle is Ready.

@@ -18,11 +18,11 @@ use super::callback_job::CallbackJob;
 use super::rejections::{CLIENT_GAVE_UP, NO_MEMORY, QUEUE_FULL, STOPPING};
 use super::writer_pipe::{self, PipeWriter};
 use crate::message::{
-    Body, EndCallbacks, FileBody, Peer, Reader, Rejection, Request, Response, Writer,
+    Body, EndCallbacks, Ending, FileBody, Peer, Reader, Rejection, Request, Response, Writer,
+    drop_catching_panic,
 };
 use crate::router::EndpointId;
-use crate::sync::catch_panic;
-use crate::{logging, runtime};
+use crate::runtime;
 
 /// The most that is taken from a reader at once.
 const READ_SIZE: usize = 64 << 10;
@@ -72,8 +72,7 @@ pub(super) struct Call {
 pub(super) struct Remains {
     pub body: Option<Body>,
     pub callbacks: Option<Box<EndCallbacks>>,
-    pub is_complete: bool,
-    pub body_bytes: u64,
+    pub ending: Ending,
 }
 
 pub(super) struct JobOutput {
@@ -120,9 +119,9 @@ impl runtime::Job for Job {
                 Outcome::FileSent(file, result)
             }
             Work::CleanUp(remains) => {
-                drop(remains.body);
+                drop_catching_panic("the body of a response", remains.body);
                 if let Some(callbacks) = remains.callbacks {
-                    callbacks.run(remains.is_complete, remains.body_bytes);
+                    callbacks.run(remains.ending);
                 }
                 Outcome::CleanedUp
             }
@@ -150,20 +149,23 @@ fn handle(call: Call, app: &App, queue_wait: Duration) -> Outcome {
     let mut charge = Charge::default();
     let mut was_withheld = false;
     if request.method() != Method::HEAD {
-        load_small_file(&mut response.body);
+        load_small_body(&mut response.body);
         let weight = weight(&response.body);
         // A client may repeat a safe request (RFC 9110 §9.2.1), so a refusal hides no effect from it.
         if !request.method().is_safe() {
             app.budget.force_charge(&mut charge, weight);
         } else if !app.budget.try_charge_response(&mut charge, weight) {
-            response = app.refusal(NO_MEMORY, Some(&request));
+            let refusal = app.refusal(NO_MEMORY, Some(&request));
+            let mut withheld = std::mem::replace(&mut response, refusal);
+            if let Some(callbacks) = withheld.take_end_callbacks() {
+                callbacks.run(Ending::replaced_by(NO_MEMORY.status));
+            }
+            drop_catching_panic("a response", withheld);
             was_withheld = true;
         }
     }
     // The request's extensions are the user's values.
-    if let Err(panic) = catch_panic(|| drop(request)) {
-        logging::error!("dropping an extension of a request {}", panic.escape_debug());
-    }
+    drop_catching_panic("an extension of a request", request);
     Outcome::Handled(Handled { response, charge, was_withheld, queue_wait })
 }
 
@@ -197,9 +199,14 @@ fn weight(body: &Body) -> usize {
     }
 }
 
-/// Reads a small file now, which saves a further job and a second packet.
-fn load_small_file(body: &mut Body) {
-    if let Body::File(FileBody { file, offset, length }) = body
+/// Copies a small file or a small shared body now, which saves a further job to read or drop it.
+fn load_small_body(body: &mut Body) {
+    if let Body::Shared(bytes) = body
+        && bytes.len() <= SMALL_BODY
+    {
+        let copy = Body::Whole(bytes.to_vec().into());
+        drop_catching_panic("the body of a response", std::mem::replace(body, copy));
+    } else if let Body::File(FileBody { file, offset, length }) = body
         && *length <= SMALL_BODY as u64
     {
         let mut bytes = vec![0; *length as usize];

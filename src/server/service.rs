@@ -70,7 +70,8 @@ impl RunningServer {
         };
         let app = Arc::new(Frontend::start(setup, &common)?);
         let admin = series.clone().map(|series| {
-            let pages = admin::routes(app.clone(), series, limits, life.clone());
+            let pages =
+                admin::routes(app.clone(), series, limits, life.clone(), config.token.clone());
             start_admin(admin_listeners, pages, limits, &common).inspect_err(|_| app.runtime.stop())
         });
         let admin = admin.transpose()?;

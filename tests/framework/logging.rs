@@ -31,7 +31,11 @@ fn logged_app() -> App {
     app
 }
 
-fn take_lines() -> Vec<String> {
+/// Takes the lines, once every request has ended and so has been logged.
+fn take_lines(app: &App) -> Vec<String> {
+    support::eventually("all have ended", || {
+        get(app.admin, "/requests").text().lines().count() == 1
+    });
     std::mem::take(&mut LOG.0.lock().unwrap())
 }
 
@@ -42,7 +46,9 @@ fn the_access_log_has_a_line_for_each_request_but_no_query_and_no_probe() {
         send(app.addr, "GET /hello?token=secret", &["User-Agent: curl/8"], "");
         get(app.addr, "/readyz");
         get(app.addr, "/nowhere");
-        let [hello, nowhere] = take_lines().try_into().unwrap();
+        let mut lines = take_lines(&app);
+        lines.sort();
+        let [hello, nowhere] = lines.try_into().unwrap();
         assert!(hello.starts_with(r#"lameduck::access: 127.0.0.1 GET "/hello" 200 "#), "{hello}");
         assert!(hello.ends_with(r#"ms "curl/8""#) && !hello.contains("secret"), "{hello}");
         assert!(nowhere.contains(r#""/nowhere" 404 "#), "{nowhere}");
@@ -58,18 +64,18 @@ fn a_clients_control_characters_forge_no_log_line() {
         // direction.
         for odd in ['\t', '\u{85}', '\u{9b}', '\u{2028}', '\u{202e}'] {
             send(app.addr, "GET /hello", &[&format!("User-Agent: a{odd}b")], "");
-            let lines = take_lines();
+            let lines = take_lines(&app);
             assert!(lines.len() == 1 && is_plain(&lines[0]), "{lines:?}");
         }
         for byte in (0..=0x20).chain([0x7f]).map(char::from) {
             get(app.addr, &format!("/fail/a%{:02X}b", byte as u8));
             send(app.addr, &format!("GET /a{byte}b"), &[], "");
             send(app.addr, "GET /hello", &[&format!("User-Agent: a{byte}b")], "");
-            let lines = take_lines();
+            let lines = take_lines(&app);
             assert!(lines.len() >= 2 && lines.iter().all(is_plain), "{lines:?}");
         }
         send(app.addr, "GET /hello", &[r#"User-Agent: a" 500 "b"#], "");
-        assert!(take_lines()[0].ends_with(r#" "a\" 500 \"b""#));
+        assert!(take_lines(&app)[0].ends_with(r#" "a\" 500 \"b""#));
     });
 }
 
@@ -108,5 +114,23 @@ fn likely_mistakes_in_a_router_get_a_warning_at_start_up() {
         let _app = serve(Router::new().get("/users/<int:id>", says("")).state(1_u8).state(2_u8));
         assert!(await_line("/users/<int:id>").contains("/users/{id}"));
         await_line("two states of the type u8");
+    });
+}
+
+#[test]
+fn the_access_log_has_the_status_that_the_client_got_when_its_handler_timed_out() {
+    alone(|| {
+        let _logger = logged_app();
+        let (release, released) = crossbeam_channel::bounded::<()>(0);
+        let routes =
+            Router::new().wrap(access_log).timeout(support::ms(50)).get("/slow", move |_| {
+                let _ = released.recv();
+                Ok(lameduck::Response::text("too late"))
+            });
+        let app = serve(routes);
+        assert_eq!(get(app.addr, "/slow").status, 504);
+        drop(release);
+        let line = await_line("\"/slow\" ");
+        assert!(line.contains("\"/slow\" 504 ") && line.ends_with("ms \"-\""), "{line}");
     });
 }

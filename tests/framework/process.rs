@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::{says, serve};
-use support::{App, Client, PATIENCE, Process, Testbed, alone, config, eventually, get};
+use support::{App, Client, Process, Testbed, alone, config, eventually, get};
 
 fn count(folder: &str) -> usize {
     fs::read_dir(format!("/proc/self/{folder}")).unwrap().count()
@@ -89,41 +89,6 @@ fn the_host_keeps_its_signals() {
         assert_eq!((get(app.addr, "/").text(), app.life.state()), ("hello", State::Ready));
         app.life.drain();
         assert!(app.life.wait().is_clean());
-    });
-}
-
-#[test]
-fn an_event_loop_that_panics_ends_in_stopped_with_an_unclean_report() {
-    /// Shared bytes are dropped by the connection that has sent them, so this makes its loop panic.
-    struct Faulty;
-    impl AsRef<[u8]> for Faulty {
-        fn as_ref(&self) -> &[u8] {
-            b"body"
-        }
-    }
-    impl Drop for Faulty {
-        fn drop(&mut self) {
-            panic!("on purpose");
-        }
-    }
-
-    alone(|| {
-        let routes =
-            Router::new().get("/", |_| Ok(Response::shared(lameduck::Bytes::from_owner(Faulty))));
-        // A wait that ran into this grace would fail the test.
-        let app = App::start(config().grace(PATIENCE * 10), routes);
-        let (cleaned, cleanings) = mpsc::channel();
-        app.life.on_stop("pool", move |_| Ok(cleaned.send(())?));
-        let _idle = Client::connect(app.addr);
-        Client::connect(app.addr).send_get("/").unwrap();
-
-        let life = app.life.clone();
-        let waiting = thread::spawn(move || life.wait());
-        eventually("`wait` returns", || waiting.is_finished());
-        let report = waiting.join().unwrap();
-        assert!(report.abandoned().any(|lost| lost.contains("an event loop")), "{report}");
-        assert_eq!((app.life.state(), cleanings.try_recv()), (State::Stopped, Ok(())));
-        assert!(Client::try_connect(app.addr).is_err());
     });
 }
 

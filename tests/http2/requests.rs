@@ -200,3 +200,17 @@ fn the_probes_and_the_admin_pages_are_served() {
     assert_eq!(admin.reply(id).status, 200);
     assert_eq!([admin.get("/livez").status, admin.get("/requests").status], [200, 200]);
 }
+
+#[test]
+fn a_request_that_comes_during_the_warm_up_waits_with_its_body() {
+    let config = support::config();
+    let life = lameduck::Lifecycle::new(&config);
+    let server = lameduck::Server::bind(&config, &life).unwrap();
+    let mut client = Client::connect(server.local_addr());
+    let early = client.start_post("/echo", &[]);
+    client.send_data(early, b"early");
+    client.end(early);
+    assert_eq!(client.get("/livez").status, 200);
+    server.serve(crate::setup::routes()).unwrap();
+    assert_eq!(client.reply(early).whole(), (200, "early"));
+}

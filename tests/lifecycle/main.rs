@@ -1,6 +1,7 @@
 //! Probes and the drain, on real sockets, signals and processes.
 
 mod connections;
+mod finite_streams;
 mod hooks;
 mod offline;
 mod probes;
@@ -9,4 +10,5 @@ mod signals;
 mod streams;
 mod traffic;
 mod turnstile;
+mod warm_up;
 mod work;

@@ -1,20 +1,12 @@
 //! `/offline`, and the channel at `/readyz?watch`.
 
-use std::io::BufReader;
-use std::net::{SocketAddr, TcpStream};
-
 use lameduck::{Lifecycle, Router, Server};
-use socket2::{Domain, Socket, Type};
 
 use support::{Client, Reply, Signal, Testbed, config, get};
 
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has 127.0.0.6"))]
 fn call(from: [u8; 4], server: &Testbed, method: &str, field: &str) -> Reply {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from((from, 0)).into()).unwrap();
-    socket.connect(&server.admin.into()).unwrap();
-    let mut client = Client(BufReader::new(TcpStream::from(socket)));
-    client
+    Client::connect_from(from, server.admin)
         .send(format!("{method} /offline HTTP/1.1\r\nHost: test\r\n{field}\r\n\r\n"))
         .unwrap()
         .head()

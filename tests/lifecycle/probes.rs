@@ -21,12 +21,13 @@ fn probes_and_routes_follow_the_state_on_both_listeners() {
     };
 
     assert_probes([200, 503, 503]);
-    let early = get(main, "/");
-    assert_eq!((early.status, early.header("retry-after")), (503, Some("1")));
+    let mut early = Client::connect(main);
+    early.send_get("/").unwrap();
 
     let announcing = Turnstile::default();
     server.serve(announcing.routes()).unwrap();
     assert_probes([200, 200, 200]);
+    assert_eq!(early.reply().unwrap().status, 200);
     assert_eq!((get(main, "/").status, get(admin, "/").status), (200, 404));
 
     life.on_drain("pause", announcing.hook());

@@ -130,3 +130,41 @@ fn an_old_connection_is_closed_by_a_response_and_the_server_stays() {
     }
     assert!(!get(app.addr, "/").closes());
 }
+
+/// What `/requests` tells a caller at `source`, while a request from 127.0.0.1 is running.
+#[cfg(target_os = "linux")]
+fn requests_page(config: lameduck::Config, source: [u8; 4], field: &str) -> support::Reply {
+    let turnstile = Turnstile::default();
+    let app = App::start(config, turnstile.routes());
+    let mut running = Client::connect(app.addr);
+    running.send_get("/held").unwrap();
+    turnstile.await_arrivals(1);
+    let request = format!("GET /requests HTTP/1.1\r\nHost: a\r\n{field}\r\n\r\n");
+    let page = Client::connect_from(source, app.admin).send(request).unwrap().reply().unwrap();
+    turnstile.open();
+    page
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn only_a_local_caller_or_one_with_the_token_sees_the_addresses_of_clients() {
+    const LOCAL: [u8; 4] = [127, 0, 0, 1];
+    const OTHER: [u8; 4] = [127, 0, 0, 6];
+    const PROXIED: &str = "X-Forwarded-For: 192.0.2.1";
+    for (token, source, field, status, sees_addresses) in [
+        (None, LOCAL, "Sec-Fetch-Site: none", 200, true),
+        (None, LOCAL, PROXIED, 200, false),
+        (None, OTHER, "Accept: */*", 200, false),
+        (None, OTHER, "Accept: application/json", 200, false),
+        (Some("s3cret"), LOCAL, "Accept: */*", 200, true),
+        (Some("s3cret"), LOCAL, PROXIED, 401, false),
+        (Some("s3cret"), OTHER, "Accept: */*", 401, false),
+        (Some("s3cret"), OTHER, "Authorization: Bearer wrong", 401, false),
+        (Some("s3cret"), OTHER, "Authorization: Bearer s3cret", 200, true),
+    ] {
+        let page =
+            requests_page(token.into_iter().fold(config(), |it, t| it.token(t)), source, field);
+        let seen = (page.status, page.text().contains("/held"), page.text().contains("127.0.0.1"));
+        assert_eq!(seen, (status, status == 200, sees_addresses), "{token:?} {source:?} {field}");
+    }
+}

@@ -4,7 +4,8 @@ use std::io::{self, Read};
 use std::sync::Barrier;
 use std::{fmt, thread};
 
-use lameduck::http::Method;
+use crossbeam_channel::unbounded;
+use lameduck::http::{HeaderValue, Method};
 use lameduck::{Response, Router};
 
 use crate::{MIB, assert_probes_pass, assert_service_resumes, crowd, post_head};
@@ -191,4 +192,77 @@ fn a_flood_of_bad_requests_does_not_flood_the_log() {
 fn the_variables_of_a_service_named_lameduck_do_not_stop_the_start() {
     let server = Testbed::start(&[("PORT", "tcp://127.0.0.1:80"), ("SERVICE_HOST", "127.0.0.1")]);
     assert_eq!(get(server.addr, "/").status, 200);
+}
+
+/// The owner of a shared body, whose `Drop` is the user's code.
+struct Owner<F: Fn()>(Vec<u8>, F);
+
+impl<F: Fn()> AsRef<[u8]> for Owner<F> {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl<F: Fn()> Drop for Owner<F> {
+    fn drop(&mut self) {
+        self.1();
+    }
+}
+
+/// A server with one loop, whose `/{length}` answers with a body that calls `on_drop`.
+fn with_owned_bodies(on_drop: impl Fn() + Clone + Send + Sync + 'static) -> App {
+    let routes = Router::new().get("/{length}", move |req| {
+        let owner = Owner(vec![b'x'; req.param("length")?], on_drop.clone());
+        Ok(Response::shared(lameduck::Bytes::from_owner(owner)))
+    });
+    App::start(support::config().loops(1), routes)
+}
+
+#[test]
+fn a_body_whose_drop_panics_costs_no_other_connection() {
+    let app = with_owned_bodies(|| panic!("in a drop"));
+    let mut bystander = Client::connect(app.addr);
+    for length in [10, 8 * MIB] {
+        assert_eq!(get(app.addr, &format!("/{length}")).body.len(), length);
+        let mut leaver = Client::connect(app.addr);
+        leaver.send_get(&format!("/{length}")).unwrap().head().unwrap();
+        leaver.reset();
+        assert_eq!(bystander.get("/readyz").unwrap().status, 200);
+    }
+    app.life.drain();
+    assert!(app.life.wait().is_clean());
+}
+
+#[test]
+fn a_body_whose_drop_blocks_delays_no_probe() {
+    let ((begin, begun), (release, released)) = (unbounded(), unbounded::<()>());
+    let app = with_owned_bodies(move || {
+        begin.send(()).unwrap();
+        let _ = released.recv_timeout(support::ms(3000));
+    });
+    for length in [10, MIB] {
+        thread::scope(|scope| {
+            scope.spawn(|| get(app.addr, &format!("/{length}")));
+            begun.recv().unwrap();
+            assert_probes_pass(app.addr);
+            release.send(()).unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_panic_in_a_turn_closes_only_its_connection() {
+    // A header's value is dropped on the event loop, once it has been encoded.
+    let routes = Router::new().get("/", |_| {
+        let owner = Owner(b"value".into(), || panic!("in a drop"));
+        let value = HeaderValue::from_maybe_shared(lameduck::Bytes::from_owner(owner))?;
+        Response::text("hello").with_header("x-owned", value)
+    });
+    let app = App::start(support::config().loops(1), routes);
+    let mut bystander = Client::connect(app.addr);
+    for _ in 0..3 {
+        assert!(Client::connect(app.addr).get("/").is_err());
+        assert_eq!(bystander.get("/readyz").unwrap().status, 200);
+    }
+    assert_eq!(app.life.state(), lameduck::State::Ready);
 }

@@ -6,7 +6,7 @@ use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
 use http::{StatusCode, Version};
 
 use super::syntax::lists;
-use crate::message::{Body, Response};
+use crate::message::Response;
 
 /// What the request and the connection ask of a response.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +63,7 @@ pub(super) fn head(
     let encoder = if mode.head_only { Encoder::Bodiless } else { encoder };
 
     // A drain ends an endless body, and its head is the only place to say what follows then.
-    let endless = matches!(response.body, Body::Events(_)) && encoder != Encoder::Bodiless;
+    let endless = response.body.is_subscription() && encoder != Encoder::Bodiless;
     mode.keep_alive &= !endless && encoder != Encoder::UntilClose;
     if is_leaving {
         field("ReadOnly", b"true", out);

@@ -5,11 +5,13 @@ use std::fmt::Write;
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{Method, StatusCode};
 
+use crate::config::Secret;
 use crate::lifecycle::{Lifecycle, WorkKind};
 use crate::message::{Error, Request, Response, Result};
+use crate::server::builtin::caller;
 use crate::server::frontend::Frontend;
 
 struct Row<'a> {
@@ -25,8 +27,20 @@ struct HoldRow {
     age_seconds: f64,
 }
 
-/// Lists the oldest first.
-pub(super) fn page(request: &Request, app: &Frontend, life: &Lifecycle) -> Result<Response> {
+/// Lists the oldest first. Only a trusted caller sees the addresses of clients.
+pub(super) fn page(
+    request: &Request,
+    token: Option<&Secret>,
+    app: &Frontend,
+    life: &Lifecycle,
+) -> Result<Response> {
+    let is_trusted = caller::is_trusted(request, token);
+    if token.is_some() && !is_trusted {
+        let message =
+            "/requests takes a call from another host only with LAMEDUCK_TOKEN as a bearer token";
+        let error = Error::new(StatusCode::UNAUTHORIZED, message);
+        return Err(error.with_header(WWW_AUTHENTICATE, "Bearer"));
+    }
     let wants_json = match request.optional_query::<String>("format")?.as_deref() {
         None => request.header(ACCEPT).is_some_and(|types| types.contains("application/json")),
         Some("json") => true,
@@ -47,7 +61,7 @@ pub(super) fn page(request: &Request, app: &Frontend, life: &Lifecycle) -> Resul
             method: summary.method.as_ref().map(Method::as_str),
             route: app.pattern(summary),
             age_seconds: age(summary.since),
-            peer: summary.peer,
+            peer: summary.peer.filter(|_| is_trusted),
         })
     });
     let holds = holds.into_iter().map(|(name, since)| HoldRow { name, age_seconds: age(since) });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::requests;
-use crate::config::Limits;
+use crate::config::{Limits, Secret};
 use crate::lifecycle::Lifecycle;
 use crate::message::Error;
 use crate::router::Router;
@@ -19,6 +19,7 @@ pub(in crate::server) fn routes(
     series: Arc<Series>,
     limits: Limits,
     life: Lifecycle,
+    token: Option<Secret>,
 ) -> Router {
     #[cfg(feature = "metrics")]
     let router = Router::new().get("/metrics", {
@@ -33,6 +34,6 @@ pub(in crate::server) fn routes(
         ))
     });
     router
-        .get("/requests", move |request| requests::page(request, &app, &life))
+        .get("/requests", move |request| requests::page(request, token.as_ref(), &app, &life))
         .fallback(|_| Err(Error::new(StatusCode::NOT_FOUND, "the admin listener has no such path")))
 }

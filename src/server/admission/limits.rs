@@ -20,8 +20,14 @@ pub(in crate::server) struct Admission {
     pub queue_timeout: Duration,
     pub connection_age: Option<Duration>,
     max_queued: usize,
+    /// Each request that waits for the end of start-up holds a clone.
+    early_requests: Arc<()>,
     /// One for each concurrency group of the routes, made on first use.
     route_limits: OnceLock<Vec<OnceLock<Arc<RouteLimit>>>>,
+}
+
+pub(in crate::server) struct EarlyRequest {
+    _count: Arc<()>,
 }
 
 impl Admission {
@@ -35,8 +41,15 @@ impl Admission {
             queue_timeout: limits.queue_timeout,
             connection_age: limits.connection_age,
             max_queued: limits.queued,
+            early_requests: Arc::new(()),
             route_limits: OnceLock::new(),
         }
+    }
+
+    /// Counts a request that waits for the end of start-up, unless the queue has no room for it.
+    pub fn add_early_request(&self) -> Option<EarlyRequest> {
+        let place = EarlyRequest { _count: self.early_requests.clone() };
+        (Arc::strong_count(&self.early_requests) - 1 <= self.max_queued).then_some(place)
     }
 
     pub fn route_limit(&self, routes: &Table, limit: &ConcurrencyLimit) -> &Arc<RouteLimit> {

@@ -11,5 +11,5 @@ pub(super) use budget::{Budget, Charge};
 pub(super) use connections::{
     ConnectionCount, ConnectionLimit, ConnectionSlot, OpenListener, WatcherSlot,
 };
-pub(super) use limits::Admission;
+pub(super) use limits::{Admission, EarlyRequest};
 pub(super) use route_limit::{PlaceStatus, RoutePlace};

@@ -2,6 +2,7 @@
 //! readiness watch and `/offline`.
 
 mod answer;
+pub(super) mod caller;
 mod offline;
 mod probes;
 mod routes;

@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use super::state::{Exchange, Source, Stage};
-use crate::message::{Body, Response};
+use crate::message::{Body, Ending, Response};
 use crate::runtime::JobKind;
 use crate::server::context::Context;
 use crate::server::job::{Outcome, Remains, Turn, Work};
@@ -13,7 +13,7 @@ impl Exchange {
     /// Whether something depends on when the last byte is written. If not, the exchange may end as soon
     /// as its response is in the connection's buffer.
     pub fn must_see_last_byte(&self) -> bool {
-        self.callbacks.is_some() || !self.route_places.is_empty()
+        self.callbacks.is_some() || self.unsent_body.is_some() || !self.route_places.is_empty()
     }
 
     /// Says that all of the response has been written.
@@ -75,11 +75,11 @@ impl Exchange {
             return true;
         }
         self.route_places.clear();
+        let ending = Ending::new(self.is_complete, self.body_bytes);
         let remains = Remains {
             body: self.unsent_body.take(),
             callbacks: self.callbacks.take(),
-            is_complete: self.is_complete,
-            body_bytes: self.body_bytes,
+            ending: self.refused_with.map_or(ending, Ending::replaced_by),
         };
         let kind = JobKind::Continuation { may_run_inline: true };
         self.spawn(Work::CleanUp(Box::new(remains)), kind, turn);

@@ -12,7 +12,9 @@ use crate::server::builtin::BuiltinAnswer;
 use crate::server::client::Client;
 use crate::server::context::Context;
 use crate::server::job::Turn;
-use crate::server::rejections::{NO_MEMORY, STARTING, TOO_MANY_CONNECTIONS, TOO_MANY_WATCHERS};
+use crate::server::rejections::{
+    NO_MEMORY, QUEUE_FULL, STARTING, TOO_MANY_CONNECTIONS, TOO_MANY_WATCHERS,
+};
 use crate::server::upload::{self, UploadSender};
 
 /// Whether there is room for the connection that a request came on.
@@ -88,12 +90,34 @@ impl Exchange {
             app.shutdown.request_arrived(now);
             self.is_traffic = true;
         }
-        let routes = app.serving_routes().ok_or(STARTING)?;
         if room == ConnectionRoom::OnlyForProbes {
             return Err(TOO_MANY_CONNECTIONS);
         }
-        self.endpoint = Some(routes.find(request));
+        match app.serving_routes() {
+            Some(routes) => self.endpoint = Some(routes.find(request)),
+            None => {
+                let _place = context.admission.add_early_request().ok_or(QUEUE_FULL)?;
+                self.stage = Stage::AwaitingRoutes { _place };
+            }
+        }
         Ok(())
+    }
+
+    /// Routes a request that came during start-up. While it has to wait, this returns until when.
+    pub fn await_routes(&mut self, context: &mut Context, now: Instant) -> Option<Instant> {
+        let (Stage::AwaitingRoutes { .. }, Some(request)) = (&self.stage, &mut self.request) else {
+            return None;
+        };
+        let deadline = self.arrived + context.admission.queue_timeout;
+        if let Some(routes) = context.app.serving_routes() {
+            self.endpoint = Some(routes.find(request));
+            self.stage = Stage::Receiving;
+        } else if now >= deadline || context.app.shutdown.must_close_after_response() {
+            self.reject(STARTING, context, now);
+        } else {
+            return Some(deadline);
+        }
+        None
     }
 
     fn watch_readiness(

@@ -62,7 +62,11 @@ impl Exchange {
         self.body_bytes = body.in_memory().map_or(0, |bytes| bytes.len() as u64);
         let source = match body {
             Body::Whole(bytes) => return BodyStart::Whole(bytes),
-            Body::Shared(bytes) => return BodyStart::Shared(bytes),
+            Body::Shared(bytes) => {
+                // The protocol drops its reference first, so the last one is dropped in a job.
+                self.set_aside(Body::Shared(bytes.clone()));
+                return BodyStart::Shared(bytes);
+            }
             Body::Reader(reader, left) => Source::Reader { reader: Some(reader), left },
             Body::File(file) if can_send_files() => {
                 Source::File { left: file.length, file: Some(file) }
@@ -77,8 +81,10 @@ impl Exchange {
             }
             Body::Events(feed) => {
                 context.admission.subscribers.add(&feed);
-                self.schedule.get_or_insert_with(|| StreamSchedule::spread_out(context));
-                self.report_end_of_traffic(context, turn.now());
+                if !feed.is_finite() {
+                    self.schedule.get_or_insert_with(|| StreamSchedule::spread_out(context));
+                    self.report_end_of_traffic(context, turn.now());
+                }
                 let next_heartbeat = turn.now() + HEARTBEAT;
                 Source::Events { feed, waker: turn.waker(), next_heartbeat, has_probed: false }
             }

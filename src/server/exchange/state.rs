@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-use http::Method;
+use http::{Method, StatusCode};
 
 #[cfg(feature = "websocket")]
 use super::inbox::Inbox;
@@ -13,7 +13,7 @@ use super::stream_schedule::StreamSchedule;
 use crate::message::{Body, EndCallbacks, Feed, FileBody, Reader, Rejection, Request, Response};
 use crate::router::EndpointId;
 use crate::runtime::{JobKind, Ticket};
-use crate::server::admission::{Charge, RoutePlace, WatcherSlot};
+use crate::server::admission::{Charge, EarlyRequest, RoutePlace, WatcherSlot};
 use crate::server::client::Client;
 use crate::server::context::Context;
 use crate::server::job::{ExchangeId, Job, Outcome, Turn, Work};
@@ -62,11 +62,17 @@ pub(in crate::server) struct Exchange {
     pub(super) inbox: Option<Box<Inbox>>,
     pub(super) body_bytes: u64,
     pub(super) is_complete: bool,
+    /// The status of the server's own response, if it gave one.
+    pub(super) refused_with: Option<StatusCode>,
     /// The connection ended while the handler ran, so the metrics have yet to count a response.
     pub(super) is_uncounted: bool,
 }
 
 pub(super) enum Stage {
+    /// The server is starting, so the request can't be routed yet.
+    AwaitingRoutes {
+        _place: EarlyRequest,
+    },
     /// The request is routed, and its protocol has yet to start the handler.
     Receiving,
     /// The request waits for a concurrency limit of its route.
@@ -140,6 +146,7 @@ impl Exchange {
             inbox: None,
             body_bytes: 0,
             is_complete: false,
+            refused_with: None,
             is_uncounted: false,
         };
         match SPARE.take() {
@@ -192,6 +199,7 @@ impl Exchange {
         let (status, client) = (rejection.status.as_u16(), &self.client);
         context.app.warnings.warn(rejection.cause, format_args!("{status} to {client}"), now);
         context.meter.count_rejection(self.endpoint, rejection, self.arrived);
+        self.refused_with = Some(rejection.status);
         // Closing also frees the memory of whatever was pipelined behind the request.
         self.must_close |= rejection == NO_MEMORY;
     }

@@ -39,7 +39,7 @@ impl Exchange {
             (_, Some(schedule)) if schedule.is_readiness_watch() => WorkKind::Idle,
             (_, Some(_)) => WorkKind::EndlessStream,
             (Stage::Receiving, _) => WorkKind::Receiving,
-            (Stage::AwaitingPlace(_), _) => WorkKind::Queued,
+            (Stage::AwaitingRoutes { .. } | Stage::AwaitingPlace(_), _) => WorkKind::Queued,
             (Stage::AwaitingReport, _) => WorkKind::Idle,
             (Stage::Answered(_) | Stage::Sending(_), _) => WorkKind::Sending,
         };

@@ -40,6 +40,7 @@ pub(in crate::server) struct Http1 {
 enum Http1Stage {
     #[default]
     AwaitingHead,
+    AwaitingRoutes,
     GatheringBody,
     AwaitingResponse,
     SendingBody(Encoder),
@@ -82,6 +83,18 @@ impl Http1 {
         };
         let step = match self.stage {
             Http1Stage::AwaitingHead => unreachable!("there is an exchange"),
+            Http1Stage::AwaitingRoutes => match exchange.await_routes(context, turn.now()) {
+                Some(deadline) => self.wait_for_job(Some(deadline), parts, context, turn),
+                None => {
+                    self.stage = Http1Stage::AwaitingResponse;
+                    if let Err(rejection) =
+                        self.begin_request_body(&mut exchange, parts, context, turn)
+                    {
+                        exchange.reject(rejection, context, turn.now());
+                    }
+                    Step::Continue(())
+                }
+            },
             Http1Stage::GatheringBody => {
                 self.gather_body(&mut exchange, parts, context, turn.now())
             }
@@ -148,17 +161,14 @@ impl Http1 {
                 Err(rejection)
             }
         };
-        let mut exchange = match head {
+        let exchange = match head {
             Ok(head) => {
                 let room = parts.room_for_request(self.http.buffered(), context);
                 Exchange::begin(head, &parts.client, room, context, now)
             }
             Err(rejection) => Exchange::begin_rejected(rejection, &parts.client, context, now),
         };
-        self.stage = Http1Stage::AwaitingResponse;
-        if let Err(rejection) = self.begin_request_body(&mut exchange, parts, context, turn) {
-            exchange.reject(rejection, context, now);
-        }
+        self.stage = Http1Stage::AwaitingRoutes;
         self.exchange = Some(exchange);
         Step::Continue(())
     }
@@ -486,7 +496,7 @@ impl Http1 {
         turn: &mut Turn<'_>,
     ) {
         if let Some(mut exchange) = self.exchange.take() {
-            exchange.discount_unsent(self.output.len());
+            exchange.discount_unsent(std::mem::take(&mut self.output).len());
             parts.end_exchange(exchange, context, turn);
         }
     }

@@ -56,6 +56,7 @@ pub(super) struct Stream {
 
 #[derive(Clone, Copy)]
 enum StreamStage {
+    AwaitingRoutes,
     /// The request needs a handler, and the connection may have too many.
     AwaitingRoom {
         since: Instant,
@@ -114,10 +115,10 @@ impl Stream {
         let mut stream = Self {
             exchange,
             client: StreamClient(client),
-            body: None,
             has_whole_request: body.has_ended(),
+            body: Some(body),
             responder,
-            stage: StreamStage::AwaitingResponse,
+            stage: StreamStage::AwaitingRoutes,
             upload: None,
             held_by_request,
             charge: Charge::default(),
@@ -127,9 +128,8 @@ impl Stream {
             counted_as_sent: 0,
             schedule: None,
         };
-        if let Some(expected) = stream.exchange.expected_body(context)
-            && let Err(rejection) =
-                refusal.map_or_else(|| stream.expect_body(body, expected, now), Err)
+        if let Some(rejection) =
+            refusal.filter(|_| stream.exchange.expected_body(context).is_some())
         {
             stream.exchange.reject(rejection, context, now);
         }
@@ -162,6 +162,18 @@ impl Stream {
             siblings.excess_resets += 1;
             self.cut(Reason::CANCEL);
             return None;
+        }
+        if let StreamStage::AwaitingRoutes = self.stage {
+            if let Some(deadline) = self.exchange.await_routes(context, turn.now()) {
+                return Some(deadline);
+            }
+            self.stage = StreamStage::AwaitingResponse;
+            if let Some((body, expected)) =
+                self.body.take().zip(self.exchange.expected_body(context))
+                && let Err(rejection) = self.expect_body(body, expected, turn.now())
+            {
+                self.exchange.reject(rejection, context, turn.now());
+            }
         }
         let body_deadline = self.receive(siblings, context, turn).unwrap_or_else(|rejection| {
             self.stop_receiving(rejection, context, turn.now());
@@ -299,7 +311,8 @@ impl Stream {
         let part = match self.exchange.start_body(response, has_body, || false, context, turn) {
             BodyStart::Whole(Cow::Borrowed(body)) => body.into(),
             BodyStart::Whole(Cow::Owned(body)) => body.into(),
-            BodyStart::Shared(body) => body,
+            // h2 drops what it is given at a time of its own, and on the event loop.
+            BodyStart::Shared(body) => Bytes::copy_from_slice(&body),
             BodyStart::Streamed => Bytes::new(),
         };
         self.responder.send_part(part);
@@ -392,7 +405,7 @@ impl Stream {
 
     /// Whether the stream counts against the limit on handlers.
     pub fn is_admitted(&self) -> bool {
-        !matches!(self.stage, StreamStage::AwaitingRoom { .. })
+        !matches!(self.stage, StreamStage::AwaitingRoutes | StreamStage::AwaitingRoom { .. })
     }
 
     /// Whether nothing is left to do but to [`end`](Self::end) it.
