@@ -42,21 +42,20 @@
 #[cfg(not(unix))]
 compile_error!("lameduck runs on Linux and other Unix systems");
 
+mod app;
 mod config;
 #[cfg(feature = "fleet")]
 pub mod fleet;
-mod host;
+mod http1;
 mod lifecycle;
 mod logging;
-mod message;
 #[cfg(feature = "metrics")]
 pub mod metrics;
-mod net;
+mod os;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod properties;
 mod proto;
-mod router;
 mod run;
 mod runtime;
 mod server;
@@ -69,6 +68,9 @@ pub mod web;
 #[cfg(feature = "websocket")]
 pub mod websocket;
 
+pub use app::{
+    Ending, Error, EventSender, Next, Request, Response, Result, Router, WrappedError, access_log,
+};
 /// The `Bytes` of the `bytes` crate, for [`Response::shared`].
 #[doc(no_inline)]
 pub use bytes::Bytes;
@@ -77,8 +79,6 @@ pub use config::{Config, Platform, Probe, ReloadSignal};
 #[doc(no_inline)]
 pub use http;
 pub use lifecycle::{Gate, Hold, Lifecycle, Report, State, Watchdog};
-pub use message::{Ending, Error, EventSender, Request, Response, Result, WrappedError};
-pub use router::{Next, Router, access_log};
 pub use run::run;
 pub use server::Server;
 

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::SIGHUP;
 
+use crate::app::Router;
 use crate::config::{Config, ReloadSignal};
 use crate::lifecycle::{Lifecycle, Report};
 use crate::logging;
-use crate::net::sys;
-use crate::router::Router;
+use crate::os::sys;
 use crate::server::Server;
 
 /// The longest that a failed start waits for its last lines to be logged.

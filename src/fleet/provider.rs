@@ -8,10 +8,10 @@ use std::{io, thread};
 use super::goaway::Notifier;
 use super::registration::Registration;
 use super::registry::{Instance, registry};
+use crate::app::Router;
 use crate::config::{Config, Fleet, invalid};
 use crate::lifecycle::Lifecycle;
 use crate::logging::{info, warn};
-use crate::router::Router;
 use crate::server::Extension;
 
 /// The longest that a dropped server waits for the registry and its consumers. It is the time that

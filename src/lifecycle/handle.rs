@@ -15,9 +15,9 @@ use super::service::Service;
 use super::state::{Cause, State, Step, Transition};
 use super::teardown;
 use super::view::{ShutdownView, flag};
+use crate::app::Result;
 use crate::config::{Config, Probe};
 use crate::logging::{info, warn};
-use crate::message::Result;
 use crate::sync::lock;
 
 /// The life of a service, from start-up to a drain that loses nothing.

@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use super::status::Status;
 use super::trace::Trace;
+use crate::app::Result;
 use crate::logging::warn;
-use crate::message::Result;
 use crate::sync::{catch_panic, lock};
 
 pub(super) struct Hook {

@@ -2,8 +2,8 @@
 
 use super::tape::Tape;
 use super::wire;
-use crate::message::Rejection;
-use crate::proto::http1::{Connection, Encoder, Piece};
+use crate::app::Rejection;
+use crate::http1::{Connection, Encoder, Piece};
 
 /// What is encoded decodes to itself, the split changes nothing, no body passes its limit, and a
 /// body that is accepted ends where a strict proxy would end it.

@@ -8,9 +8,9 @@ use http::StatusCode;
 use super::chunked::dressed;
 use super::tape::Tape;
 use super::wire::{self, Head};
+use crate::app::{Rejection, Request, Response};
 use crate::config::Config;
-use crate::message::{Rejection, Request, Response};
-use crate::proto::http1::{Connection, ResponseContext, Wait};
+use crate::http1::{Connection, ResponseContext, Wait};
 
 const MAX_BODY: u64 = 100;
 const CONTENT: &[u8] = b"0\r\n\r\nHTTP/1.1 200 OK\r\n\r\n";

@@ -9,8 +9,8 @@ use http::HeaderValue;
 use super::frames::{self, Frame, kind};
 use super::tape::Tape;
 use super::wire;
-use crate::message::{Head, Response};
-use crate::proto::http1;
+use crate::app::{Head, Response};
+use crate::http1;
 use crate::proto::http2::{Connection, Event, NewStream, RequestBody, Responder, ResponseContext};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -269,7 +269,7 @@ fn check_head(head: &Head) {
     let read = wire::Head::take(&mut rest).expect("a field is malformed");
     assert!(rest.is_empty() && read.values("transfer-encoding").is_empty());
     assert!(read.values("host").len() <= 1 && read.values("cookie").len() <= 1);
-    let mut fields = [httparse::EMPTY_HEADER; crate::message::MAX_FIELDS];
+    let mut fields = [httparse::EMPTY_HEADER; crate::app::MAX_FIELDS];
     let parsed = httparse::parse_headers(&head.fields, &mut fields);
     assert!(parsed.is_ok_and(|status| status.is_complete()), "a handler would miss fields");
 }

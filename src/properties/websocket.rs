@@ -9,8 +9,8 @@ use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tungstenite::{Message, WebSocket};
 
 use super::tape::Tape;
-use crate::message::Request;
-use crate::proto::http1;
+use crate::app::Request;
+use crate::http1;
 use crate::proto::websocket::{self, Connection, InputEnd, Wait};
 use crate::websocket::Upgrade;
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::job::Job;
 use super::turn::Turn;
-use crate::net::Readiness;
+use crate::os::Readiness;
 
 /// A state machine around one socket. Its methods run while its loop is locked, so none may block.
 pub(crate) trait Connection: Send + 'static {

@@ -18,7 +18,7 @@ use super::primitives::atomic::Ordering::SeqCst;
 use super::primitives::{Mutex, MutexGuard, lock, try_lock};
 use super::scheduler::{Envelope, Message, Scheduler};
 use super::turn::{Batch, InlinePermit};
-use crate::net::ThreadId;
+use crate::os::ThreadId;
 use crate::sync::catch_panic;
 
 /// How many times in a row one connection has its jobs run inline before the others get their turns.

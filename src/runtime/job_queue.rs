@@ -8,7 +8,7 @@ use slab::Slab;
 use super::concurrency::{Concurrency, Sample};
 use super::job::JobKind;
 use super::wait_queue::{Arrival, WaitQueue};
-use crate::net::ThreadId;
+use crate::os::ThreadId;
 
 /// The index of the class that holds the continuations. The callers' classes follow it.
 const CONTINUATIONS: usize = 0;

@@ -22,7 +22,7 @@ use super::primitives::atomic::{AtomicBool, AtomicUsize};
 use super::primitives::{Mutex, lock, thread};
 use super::scheduler::Scheduler;
 use super::turn::Turn;
-use crate::net::Readiness;
+use crate::os::Readiness;
 
 const SCHEDULES: usize = 1000;
 

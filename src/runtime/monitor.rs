@@ -10,7 +10,7 @@ use super::inline_slot::{InlineSlot, LONGEST_SCORED};
 use super::primitives::atomic::AtomicBool;
 use super::primitives::atomic::Ordering::SeqCst;
 use super::primitives::thread;
-use crate::net::ThreadId;
+use crate::os::ThreadId;
 
 const TICK: Duration = Duration::from_millis(1);
 

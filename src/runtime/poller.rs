@@ -9,7 +9,7 @@ use mio::{Events, Interest, Poll, Token};
 
 use super::connection::Connection;
 use super::event_loop::{EventLoop, LoopState};
-use crate::net::Readiness;
+use crate::os::Readiness;
 
 const EVENTS_PER_POLL: usize = 256;
 

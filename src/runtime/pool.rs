@@ -17,7 +17,7 @@ use super::job::JobKind;
 use super::job_queue::{JobQueue, RunId, Started, Ticket};
 use super::primitives::thread::{self, Thread};
 use super::primitives::{Condvar, Mutex, MutexGuard, lock};
-use crate::net::ThreadId;
+use crate::os::ThreadId;
 
 /// How long a thread that was started on demand outlives the demand.
 const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(10);

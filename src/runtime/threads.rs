@@ -17,7 +17,7 @@ use super::primitives::atomic::AtomicBool;
 use super::primitives::atomic::Ordering::SeqCst;
 use super::primitives::{Mutex, lock};
 use super::scheduler::{Polls, Scheduler};
-use crate::net;
+use crate::os;
 
 /// How long stopping waits for threads that are in no job. It allows for a very busy machine.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -152,7 +152,7 @@ fn start_pool_thread<C: Connection>(
     handles.retain(|handle| !handle.is_finished());
     // The permanent threads are required, so only further ones are checked.
     if handles.len() >= 2 * dispatcher.loops.len() {
-        net::check_address_space_for_thread()?;
+        os::check_address_space_for_thread()?;
     }
     handles.push(thread::Builder::new().name(name.into()).spawn(move || dispatcher.run_thread())?);
     Ok(())

@@ -18,7 +18,7 @@ use socket2::Socket;
 use super::admission::{Admission, OpenListener, spread};
 use super::app::App;
 use super::connection::{Connection, NewConnection};
-use crate::net::Listener;
+use crate::os::Listener;
 use crate::runtime::{self, AcceptOutcome, EventLoop};
 
 /// The most connections that are accepted between two polls.

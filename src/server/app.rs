@@ -5,13 +5,12 @@ use std::time::Instant;
 
 use super::admission::Budget;
 use super::warnings::Warnings;
+use crate::app::{Rejection, Request, Response, Table};
 use crate::config::TrustedProxies;
 use crate::lifecycle::{ShutdownView, State};
-use crate::message::{Rejection, Request, Response};
-use crate::net::ListenerRole;
+use crate::os::ListenerRole;
 #[cfg(feature = "tls")]
-use crate::net::tls::TlsService;
-use crate::router::Table;
+use crate::os::tls::TlsService;
 
 /// The user's routes are one `App`, and the pages of the admin listener are another.
 pub(super) struct App {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::app::App;
-use crate::message::websocket::{Callback, Event};
+use crate::app::websocket::{Callback, Event};
 use crate::proto::websocket::Message;
 
 /// An event that waits for the callback.

@@ -10,7 +10,7 @@ use std::time::Instant;
 use socket2::Socket;
 
 use super::app::App;
-use crate::message::{Peer, RouteInfo};
+use crate::app::{Peer, RouteInfo};
 use crate::sync::lock;
 
 /// One for each connection, and one for each stream of HTTP/2, so no two connections contend for its

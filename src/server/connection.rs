@@ -16,7 +16,7 @@ use super::exchange::Summary;
 use super::job::{Job, JobOutput, Turn};
 use super::protocol::{ConnectionParts, Protocol, Stop};
 use crate::logging;
-use crate::net::{Readiness, Transport};
+use crate::os::{Readiness, Transport};
 use crate::runtime::{self, TurnEnd};
 use crate::sync::catch_panic;
 

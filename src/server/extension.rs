@@ -7,8 +7,8 @@
 use std::io;
 use std::time::Instant;
 
+use crate::app::Router;
 use crate::lifecycle::Lifecycle;
-use crate::router::Router;
 
 /// Something that lives as long as one server does.
 ///

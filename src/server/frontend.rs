@@ -22,8 +22,8 @@ use super::warnings::Warnings;
 use crate::config::{Config, Limits};
 use crate::lifecycle::{Lifecycle, ShutdownView, WorkKind};
 #[cfg(feature = "tls")]
-use crate::net::tls::TlsService;
-use crate::net::{DeliveryCheck, Listener, ListenerRole};
+use crate::os::tls::TlsService;
+use crate::os::{DeliveryCheck, Listener, ListenerRole};
 use crate::runtime::{self, Polls, Runtime, RuntimeSetup, Scheduler};
 
 pub(super) struct Frontend {

@@ -7,12 +7,11 @@ use std::{fmt, io};
 
 use super::extension::Extension;
 use super::service::RunningServer;
+use crate::app::Router;
 use crate::config::{Address, Config};
-use crate::host::{AppSocket, Host};
 use crate::lifecycle::Lifecycle;
 use crate::logging;
-use crate::net::ListenerRole;
-use crate::router::Router;
+use crate::os::{AppSocket, Host, ListenerRole};
 
 /// What a listener with no IP address gives as its address.
 const NO_IP_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);

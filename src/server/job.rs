@@ -17,11 +17,10 @@ use super::app::App;
 use super::callback_job::CallbackJob;
 use super::rejections::{CLIENT_GAVE_UP, NO_MEMORY, QUEUE_FULL, STOPPING};
 use super::writer_pipe::{self, PipeWriter};
-use crate::message::{
-    Body, EndCallbacks, Ending, FileBody, Peer, Reader, Rejection, Request, Response, Writer,
-    drop_catching_panic,
+use crate::app::{
+    Body, EndCallbacks, Ending, EndpointId, FileBody, Peer, Reader, Rejection, Request, Response,
+    Writer, drop_catching_panic,
 };
-use crate::router::EndpointId;
 use crate::runtime;
 
 /// The most that is taken from a reader at once.

@@ -3,7 +3,7 @@
 
 use http::StatusCode;
 
-use crate::message::Rejection;
+use crate::app::Rejection;
 
 pub(super) const STARTING: Rejection = Rejection::unavailable("the server is starting");
 pub(super) const STOPPING: Rejection =

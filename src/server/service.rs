@@ -12,10 +12,10 @@ use super::exchange::Summary;
 use super::frontend::{Common, Frontend, FrontendSetup};
 use super::meter::Series;
 use super::warnings::Warnings;
+use crate::app::{Router, Table};
 use crate::config::{Config, Limits, invalid};
 use crate::lifecycle::{Lifecycle, Service, ShutdownView, WorkItem};
-use crate::net::{Listener, ListenerHandle, ListenerRole, sys};
-use crate::router::{Router, Table};
+use crate::os::{Listener, ListenerHandle, ListenerRole, sys};
 use crate::runtime::{PoolLimits, Scheduler};
 
 const ADMIN_CONNECTIONS: usize = 64;

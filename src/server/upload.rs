@@ -7,7 +7,7 @@ use std::task::Waker;
 
 use http::StatusCode;
 
-use crate::message::Rejection;
+use crate::app::Rejection;
 use crate::sync::{lock, wait_while};
 
 /// The connection adds no more once this much is waiting.

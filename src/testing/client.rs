@@ -10,10 +10,9 @@ use http::Method;
 use http::header::CONTENT_TYPE;
 
 use super::jar::Jar;
+use crate::app::{Body, Peer, Request, Response, RouteInfo, Router, Table};
 use crate::config::Config;
-use crate::message::{Body, Peer, Request, Response, RouteInfo};
-use crate::proto::TOO_LARGE;
-use crate::router::{Router, Table};
+use crate::http1::TOO_LARGE;
 use crate::sync::lock;
 
 /// Calls the routes of an app on the current thread, through its middleware.

@@ -11,8 +11,8 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use super::lists;
+use crate::app::parse_origin;
 use crate::config::invalid;
-use crate::message::parse_origin;
 use crate::{Error, Next, Request, Response, Result, Router};
 
 /// For how many seconds a browser may reuse the answer to a preflight.

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::file_fields::{self, Kind};
 use super::form_file::Spool;
 use super::multipart::{self, UploadedFile};
-use crate::message::{Field, content_coding, decode_field, encoded_pairs, unsupported_coding};
+use crate::app::{Field, content_coding, decode_field, encoded_pairs, unsupported_coding};
 use crate::{Error, Request, Result};
 
 impl Request {

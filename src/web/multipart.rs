@@ -15,7 +15,7 @@ use http::StatusCode;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 
 use super::parameters::Parameters;
-use crate::message::Field;
+use crate::app::Field;
 use crate::{Error, Result};
 
 const CHUNK: usize = 32 << 10;

@@ -27,4 +27,4 @@ mod upgrade;
 
 pub use upgrade::Upgrade;
 
-pub use crate::message::websocket::{Event, Sender};
+pub use crate::app::websocket::{Event, Sender};

@@ -3,7 +3,7 @@
 
 use http::header::HOST;
 
-use crate::message::Request;
+use crate::app::Request;
 
 /// Whether `origin` names the host that the request was sent to. The scheme is not compared, because
 /// a proxy may have ended TLS. A page can't set `X-Forwarded-Host`, so that needs no trusted proxy.

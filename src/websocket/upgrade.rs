@@ -8,8 +8,8 @@ use tungstenite::error::ProtocolError;
 use tungstenite::handshake::server::create_response;
 
 use super::origin;
-use crate::message::websocket::{Accepted, Event, Sender};
-use crate::message::{Body, Error, Request, Response, Result, parse_origin};
+use crate::app::websocket::{Accepted, Event, Sender};
+use crate::app::{Body, Error, Request, Response, Result, parse_origin};
 
 /// Turns a request into a WebSocket. Use it in the handler of a GET route.
 #[derive(Debug)]

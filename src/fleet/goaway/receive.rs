@@ -9,8 +9,8 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use subtle::ConstantTimeEq;
 
 use super::headers::{KEY, PORT};
+use crate::app::{Error, Request, Response, Result};
 use crate::fleet::discovery::{Isolation, Providers};
-use crate::message::{Error, Request, Response, Result};
 use crate::sync::lock;
 
 /// A consumer's end of GoAway: its port, its random key, and the handler for `POST /goaway`.

@@ -10,11 +10,10 @@ use http::StatusCode;
 
 use super::consumers::{Consumer, Consumers, is_proxied};
 use super::headers::{KEY, PORT, TRACEPARENT};
+use crate::app::{Request, Router};
 use crate::fleet::agent::direct_agent;
 use crate::lifecycle::Lifecycle;
 use crate::logging::warn;
-use crate::message::Request;
-use crate::router::Router;
 use crate::sync::lock;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);

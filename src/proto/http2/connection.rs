@@ -18,7 +18,7 @@ use super::frame_tracker::{FrameTracker, PartialHead};
 use super::limits;
 use super::request::{self, RequestBody};
 use super::response::{Chunk, Responder};
-use crate::message::{Head, Rejection};
+use crate::app::{Head, Rejection};
 use crate::sync::lock;
 
 pub(crate) struct Connection {

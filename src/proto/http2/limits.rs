@@ -1,6 +1,6 @@
 //! The limits of one connection.
 
-use crate::proto::http1::MAX_HEAD;
+use crate::http1::MAX_HEAD;
 
 /// The most streams that may be open at once. RFC 9113 §6.5.2 recommends no fewer.
 pub(crate) const MAX_STREAMS: usize = 100;

@@ -8,8 +8,8 @@ use http::header::{CONTENT_LENGTH, COOKIE, EXPECT, HOST};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode, Version};
 
-use crate::message::{Head, MAX_FIELDS, Rejection};
-use crate::proto::http1::{self, MAX_HEAD, TOO_LARGE};
+use crate::app::{Head, MAX_FIELDS, Rejection};
+use crate::http1::{self, MAX_HEAD, TOO_LARGE};
 
 const CUT: Rejection = Rejection::malformed("the stream was reset in the middle of a request");
 

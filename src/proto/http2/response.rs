@@ -14,8 +14,8 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use crate::message::Response;
-use crate::proto::http1;
+use crate::app::Response;
+use crate::http1;
 
 /// The most of a body that h2 is given at once, so that the streams of a connection take turns.
 const CHUNK_SIZE: usize = 64 << 10;

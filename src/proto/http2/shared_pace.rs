@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::proto::pace::Pace;
+use crate::http1::Pace;
 
 /// What all the streams of a connection have moved in one direction.
 #[derive(Clone, Copy, Debug, Default)]

@@ -8,8 +8,8 @@ use tungstenite::protocol::frame::Frame;
 
 use super::decoder::{Decoded, Decoder, Message};
 use super::failure::Failure;
-use crate::message::websocket::code;
-use crate::proto::pace::Pace;
+use crate::app::websocket::code;
+use crate::http1::Pace;
 
 /// A silent client is pinged after this long, which also keeps proxies from closing the connection.
 const PING_AFTER: Duration = Duration::from_secs(20);

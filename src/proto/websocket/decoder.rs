@@ -13,7 +13,7 @@ use tungstenite::protocol::frame::coding::OpCode;
 use tungstenite::protocol::{Role, WebSocketConfig, WebSocketContext};
 
 use super::failure::Failure;
-use crate::message::websocket::Event;
+use crate::app::websocket::Event;
 
 /// RFC 6455 §5.5.
 const LONGEST_CONTROL_PAYLOAD: u64 = 125;

@@ -1,6 +1,6 @@
 //! The reasons for which the server stops reading from a WebSocket.
 
-use crate::message::websocket::code;
+use crate::app::websocket::code;
 
 /// The cause never quotes the client, so it is safe to log. It is sent as the reason of the close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

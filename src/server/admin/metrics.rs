@@ -6,9 +6,9 @@ use std::time::Instant;
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 
+use crate::app::Response;
 use crate::config::Limits;
 use crate::lifecycle::Lifecycle;
-use crate::message::Response;
 use crate::metrics::Page;
 use crate::server::frontend::Frontend;
 use crate::server::meter::{Series, UNMATCHED};

@@ -8,9 +8,9 @@ use std::time::Instant;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{Method, StatusCode};
 
+use crate::app::{Error, Request, Response, Result};
 use crate::config::Secret;
 use crate::lifecycle::{Lifecycle, WorkKind};
-use crate::message::{Error, Request, Response, Result};
 use crate::server::builtin::caller;
 use crate::server::frontend::Frontend;
 

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::requests;
+use crate::app::{Error, Router};
 use crate::config::{Limits, Secret};
 use crate::lifecycle::Lifecycle;
-use crate::message::Error;
-use crate::router::Router;
 use crate::server::frontend::Frontend;
 use crate::server::meter::Series;
 

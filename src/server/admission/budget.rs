@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::net::sys;
+use crate::os::sys;
 
 /// This much of each charge is free, so that probes and small requests are served while slow clients
 /// have used up the rest.

@@ -7,8 +7,8 @@ use super::budget::Budget;
 use super::connections::ConnectionCount;
 use super::route_limit::RouteLimit;
 use super::subscribers::Subscribers;
+use crate::app::{ConcurrencyLimit, Table};
 use crate::config::{Limits, Timeouts};
-use crate::router::{ConcurrencyLimit, Table};
 
 pub(in crate::server) struct Admission {
     pub connections: Arc<ConnectionCount>,

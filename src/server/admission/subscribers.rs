@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use super::budget::Budget;
-use crate::message::{BacklogAccount, Feed, FeedHandle};
+use crate::app::{BacklogAccount, Feed, FeedHandle};
 use crate::sync::lock;
 
 pub(in crate::server) struct Subscribers {
@@ -88,7 +88,7 @@ mod tests {
     use std::task::Waker;
 
     use super::*;
-    use crate::message::FeedOutput;
+    use crate::app::FeedOutput;
 
     #[test]
     fn only_a_lone_small_event_is_free_and_every_charge_is_refunded() {

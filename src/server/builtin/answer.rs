@@ -3,7 +3,7 @@
 use http::header::ALLOW;
 use http::{HeaderValue, StatusCode};
 
-use crate::message::{Rejection, Response};
+use crate::app::{Rejection, Response};
 
 pub(in crate::server) enum BuiltinAnswer {
     Now(Response),

@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use http::header::AUTHORIZATION;
 
+use crate::app::Request;
 use crate::config::Secret;
-use crate::message::Request;
 
 /// Not all of 127/8 counts: a sidecar proxy brings outside traffic from addresses such as 127.0.0.6.
 const THIS_HOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];

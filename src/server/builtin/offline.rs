@@ -7,9 +7,9 @@ use http::{Method, StatusCode};
 
 use super::answer::BuiltinAnswer;
 use super::caller;
+use crate::app::{Rejection, Request};
 use crate::config::Secret;
 use crate::lifecycle::{Cause, Lifecycle};
-use crate::message::{Rejection, Request};
 use crate::server::warnings::Warnings;
 
 pub(super) struct Offline {

@@ -7,9 +7,9 @@ use http::header::{CACHE_CONTROL, RETRY_AFTER, USER_AGENT};
 use http::{HeaderValue, Method, StatusCode};
 
 use super::answer::BuiltinAnswer;
+use crate::app::{Request, Response};
 use crate::config::Probe;
 use crate::lifecycle::{Check, Lifecycle, ShutdownView, State};
-use crate::message::{Request, Response};
 use crate::runtime::Scheduler;
 use crate::server::job::Job;
 use crate::server::warnings::Warnings;

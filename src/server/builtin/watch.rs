@@ -3,8 +3,8 @@
 
 use std::sync::Mutex;
 
+use crate::app::{EventSender, Response};
 use crate::lifecycle::{Lifecycle, ShutdownView, State};
-use crate::message::{EventSender, Response};
 use crate::sync::lock;
 
 pub(super) struct Watchers {

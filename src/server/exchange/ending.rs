@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use super::state::{Exchange, Source, Stage};
-use crate::message::{Body, Ending, Response};
+use crate::app::{Body, Ending, Response};
 use crate::runtime::JobKind;
 use crate::server::context::Context;
 use crate::server::job::{Outcome, Remains, Turn, Work};

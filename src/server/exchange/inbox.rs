@@ -4,8 +4,8 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use crate::app::websocket::Callback;
 use crate::lifecycle::WorkKind;
-use crate::message::websocket::Callback;
 use crate::proto::websocket::{Connection, InputEnd};
 use crate::runtime::JobKind;
 use crate::server::admission::{Charge, PlaceStatus, RoutePlace};

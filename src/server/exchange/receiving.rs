@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::state::{Exchange, Stage, Waiting};
 use super::stream_schedule::StreamSchedule;
-use crate::message::{Head, Rejection, Request};
+use crate::app::{Head, Rejection, Request};
 use crate::server::builtin::BuiltinAnswer;
 use crate::server::client::Client;
 use crate::server::context::Context;

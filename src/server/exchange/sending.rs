@@ -9,9 +9,9 @@ use bytes::Bytes;
 
 use super::state::{Exchange, Source, Stage};
 use super::stream_schedule::StreamSchedule;
+use crate::app::{Body, FeedOutput, Peer, Reader, Response};
 use crate::logging;
-use crate::message::{Body, FeedOutput, Peer, Reader, Response};
-use crate::net::Transport;
+use crate::os::Transport;
 use crate::runtime::JobKind;
 use crate::server::context::Context;
 use crate::server::job::{Outcome, SMALL_BODY, Turn, Work};

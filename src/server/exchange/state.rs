@@ -10,8 +10,9 @@ use http::{Method, StatusCode};
 #[cfg(feature = "websocket")]
 use super::inbox::Inbox;
 use super::stream_schedule::StreamSchedule;
-use crate::message::{Body, EndCallbacks, Feed, FileBody, Reader, Rejection, Request, Response};
-use crate::router::EndpointId;
+use crate::app::{
+    Body, EndCallbacks, EndpointId, Feed, FileBody, Reader, Rejection, Request, Response,
+};
 use crate::runtime::{JobKind, Ticket};
 use crate::server::admission::{Charge, EarlyRequest, RoutePlace, WatcherSlot};
 use crate::server::client::Client;

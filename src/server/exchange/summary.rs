@@ -6,10 +6,9 @@ use std::time::Instant;
 use http::Method;
 
 use super::state::{Exchange, Stage};
+use crate::app::{EndpointId, Peer};
 use crate::lifecycle::WorkKind;
-use crate::message::Peer;
-use crate::net::DeliveryCheck;
-use crate::router::EndpointId;
+use crate::os::DeliveryCheck;
 use crate::runtime::Ticket;
 
 /// One thing that is open on a connection. It holds no query and no header.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::state::{Exchange, Source, Stage, Waiting};
-use crate::message::{Peer, Rejection, Response};
+use crate::app::{Peer, Rejection, Response};
 use crate::runtime::JobKind;
 use crate::server::admission::{PlaceStatus, RoutePlace};
 use crate::server::context::Context;

@@ -11,8 +11,7 @@ use http::StatusCode;
 use prometheus::local::{LocalHistogram, LocalIntCounter};
 
 use super::series::Series;
-use crate::message::Rejection;
-use crate::router::EndpointId;
+use crate::app::{EndpointId, Rejection};
 
 /// It does nothing if there are no series to add to.
 pub(in crate::server) struct Meter(Option<LocalSeries>);

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use http::StatusCode;
 
-use crate::message::Rejection;
-use crate::router::{EndpointId, Table};
+use crate::app::{EndpointId, Rejection, Table};
 
 pub(in crate::server) struct Series;
 

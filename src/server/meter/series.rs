@@ -6,9 +6,8 @@ use http::StatusCode;
 use prometheus::core::Collector;
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
 
-use crate::message::Rejection;
+use crate::app::{EndpointId, Rejection, Table};
 use crate::metrics::Page;
-use crate::router::{EndpointId, Table};
 use crate::server::rejections::{
     CLIENT_GAVE_UP, NO_MEMORY, QUEUE_FULL, QUEUE_TIMED_OUT, ROUTE_FULL, TOO_MANY_CONNECTIONS,
 };

@@ -10,9 +10,9 @@ use super::closing::{LINGER_AFTER_ANSWER, LINGER_AFTER_REFUSAL};
 use super::output::Output;
 use super::parts::ConnectionParts;
 use super::step::{self, Step, Stop, Transition};
+use crate::app::{Peer, Rejection, Response};
+use crate::http1::{self, Encoder, Piece, ResponseContext, Wait};
 use crate::lifecycle::WorkKind;
-use crate::message::{Peer, Rejection, Response};
-use crate::proto::http1::{self, Encoder, Piece, ResponseContext, Wait};
 use crate::server::context::Context;
 use crate::server::exchange::{
     BodyPart, BodyStart, Exchange, ExpectedBody, ResponseStatus, Summary,

@@ -8,7 +8,7 @@ use std::io::IoSlice;
 
 use bytes::Bytes;
 
-use crate::net::Transport;
+use crate::os::Transport;
 
 /// Room for a usual head.
 const INITIAL_CAPACITY: usize = 256;

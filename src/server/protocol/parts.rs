@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::peer_check::PeerCheck;
+use crate::app::Peer;
+use crate::http1::Pace;
 use crate::lifecycle::WorkKind;
-use crate::message::Peer;
-use crate::net::Transport;
-use crate::proto::Pace;
+use crate::os::Transport;
 use crate::server::admission::Charge;
 use crate::server::client::Client;
 use crate::server::context::Context;

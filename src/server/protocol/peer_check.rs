@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::net::Transport;
+use crate::os::Transport;
 
 /// The longest time between two looks at whether the client is still there.
 const INTERVAL: Duration = Duration::from_secs(15);

@@ -9,12 +9,12 @@ use h2::Reason;
 use http::StatusCode;
 
 use super::siblings::Siblings;
+use crate::app::{Rejection, Response};
+use crate::http1::{self, Pace};
 use crate::lifecycle::WorkKind;
-use crate::message::{Rejection, Response};
 use crate::proto::http2::{
     NewStream, RequestBody, Responder, ResponseContext, SharedPace, Traffic,
 };
-use crate::proto::{Pace, http1};
 use crate::server::admission::Charge;
 use crate::server::client::Client;
 use crate::server::context::Context;

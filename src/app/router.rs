@@ -1,0 +1,285 @@
+//! The public builder of routes. It only collects them; the table checks them.
+
+use std::any::type_name;
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Extensions, HeaderMap, Method};
+
+use super::middleware::{Catcher, Handler, Middleware, Next, RefusalHook};
+use crate::app::{Request, Response, Result};
+
+/// The routes of an app. A handler may block for as long as it likes.
+///
+/// In a path, `{name}` stands for one segment, and a final `{*name}` for all that is left, which
+/// can't be nothing. A fixed segment wins over a parameter. A GET route answers HEAD too. An unknown
+/// path gets 404, and a known one with another method 405.
+/// Routes that conflict are reported by [`Server::serve`](crate::Server::serve).
+///
+/// ```
+/// use lameduck::{Response, Router};
+///
+/// let users = Router::new().get("/{id}", |req| {
+///     let id: u64 = req.param("id")?;
+///     Ok(Response::text(format!("user {id}")))
+/// });
+/// let app = Router::new().nest("/users", users).wrap(lameduck::access_log);
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Router {
+    pub(super) routes: Vec<Route>,
+    pub(super) nested: Vec<(String, Router)>,
+    pub(super) fallback: Option<Handler>,
+    pub(super) middleware: Vec<Middleware>,
+    pub(super) refusal_hooks: Vec<RefusalHook>,
+    pub(super) catchers: Vec<Catcher>,
+    pub(super) state: Extensions,
+    /// The names of the types for which `state` was called more than once.
+    pub(super) replaced_state: Vec<&'static str>,
+    pub(super) concurrency_limit: Option<usize>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) body_limit: Option<u64>,
+    /// Whether `with` may be called: the last thing that was added is a route.
+    ends_with_route: bool,
+    pub(super) has_misplaced_with: bool,
+}
+
+pub(super) struct Route {
+    /// `None` stands for every method that has no route of its own.
+    pub method: Option<Method>,
+    pub path: String,
+    pub handler: Handler,
+    /// The limit of the body, if it is streamed to the handler.
+    pub upload_limit: Option<u64>,
+}
+
+impl Route {
+    pub fn method_name(&self) -> &str {
+        self.method.as_ref().map_or("ANY", Method::as_str)
+    }
+}
+
+impl Router {
+    /// A router with no routes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a route for GET and HEAD.
+    pub fn get<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.route(Method::GET, path, handler)
+    }
+
+    /// Adds a route for POST.
+    pub fn post<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.route(Method::POST, path, handler)
+    }
+
+    /// Adds a route for PUT.
+    pub fn put<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.route(Method::PUT, path, handler)
+    }
+
+    /// Adds a route for PATCH.
+    pub fn patch<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.route(Method::PATCH, path, handler)
+    }
+
+    /// Adds a route for DELETE.
+    pub fn delete<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.route(Method::DELETE, path, handler)
+    }
+
+    /// Adds a route for the given method.
+    pub fn route<H>(self, method: Method, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.add(Some(method), path, None, Arc::new(handler))
+    }
+
+    /// Adds a route for every method that has no route of its own at this path.
+    pub fn any<H>(self, path: &str, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.add(None, path, None, Arc::new(handler))
+    }
+
+    /// Adds a route whose handler starts with the head, and reads a body of up to `limit` bytes
+    /// from [`Request::body`] as it comes. `LAMEDUCK_MAX_BODY` does not apply.
+    ///
+    /// It holds a worker while the client sends. A client that waits for `100 Continue` gets it at
+    /// the first read, so the handler can refuse the body before it is sent.
+    pub fn upload<H>(self, method: Method, path: &str, limit: u64, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.add(Some(method), path, Some(limit), Arc::new(handler))
+    }
+
+    fn add(
+        mut self,
+        method: Option<Method>,
+        path: &str,
+        upload_limit: Option<u64>,
+        handler: Handler,
+    ) -> Self {
+        self.routes.push(Route { method, path: path.into(), handler, upload_limit });
+        self.ends_with_route = true;
+        self
+    }
+
+    /// Gives middleware, limits or state to the route that was just added, and to no other.
+    /// `configure` gets a router that holds only that route.
+    ///
+    /// ```
+    /// # use lameduck::{Response, Router};
+    /// let app = Router::new()
+    ///     .get("/", |_| Ok(Response::text("quick")))
+    ///     .get("/report", |_| Ok(Response::text("slow")))
+    ///     .with(|route| route.concurrency_limit(4).wrap(lameduck::access_log));
+    /// ```
+    ///
+    /// If it does not follow a route, start-up fails.
+    pub fn with(mut self, configure: impl FnOnce(Router) -> Router) -> Self {
+        let Some(route) = self.routes.pop_if(|_| self.ends_with_route) else {
+            self.has_misplaced_with = true;
+            return self;
+        };
+        self.nest("/", configure(Self { routes: vec![route], ..Self::new() }))
+    }
+
+    /// Serves the routes of `inner` under `prefix`, where its `/` is the prefix itself. They get
+    /// this router's middleware and state as well as their own. The prefix `/` merges two routers.
+    pub fn nest(mut self, prefix: &str, inner: Router) -> Self {
+        self.nested.push((prefix.into(), inner));
+        self.ends_with_route = false;
+        self
+    }
+
+    /// Sets the handler for paths that no route has. In a nested router, it takes those under the
+    /// prefix, and the parameter `fallback` holds what follows the prefix, if anything does.
+    pub fn fallback<H>(mut self, handler: H) -> Self
+    where
+        H: Fn(&mut Request) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.fallback = Some(Arc::new(handler));
+        self.ends_with_route = false;
+        self
+    }
+
+    /// Runs `middleware` around every route of this router, whether that was added before or after,
+    /// and around its 405s and its fallback. The first that was added is the outermost. A 404
+    /// passes through that of the outermost router only, and probes through none.
+    ///
+    /// ```
+    /// # use lameduck::Router;
+    /// let app = Router::new().wrap(|req, next| next.run(req).with_header("x-frame-options", "deny"));
+    /// ```
+    pub fn wrap<M>(mut self, middleware: M) -> Self
+    where
+        M: Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.middleware.push(Arc::new(middleware));
+        self
+    }
+
+    /// Chooses the response for errors of the type `E` that a handler or middleware returns with
+    /// `?`, in place of the bare 500. If that response is a 5xx, the error is still logged.
+    ///
+    /// An error's sources are searched too, outermost first, and a nested router's choice wins.
+    /// An `anyhow::Error` hides the type of the error that it was made from, unless it has been
+    /// given a `context`.
+    ///
+    /// ```
+    /// use lameduck::{Error, Response, Router, http::StatusCode, testing::Client};
+    /// use std::num::ParseIntError;
+    ///
+    /// let app = Router::new()
+    ///     .post("/", |req| Ok(Response::text((req.text()?.parse::<u8>()? / 2).to_string())))
+    ///     .catch(|error: &ParseIntError| Err(Error::new(StatusCode::BAD_REQUEST, error.to_string())));
+    /// assert_eq!(Client::new(app)?.post("/", "ten").status(), 400);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn catch<E, F>(mut self, respond: F) -> Self
+    where
+        E: StdError + 'static,
+        F: Fn(&E) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.catchers.push(Arc::new(move |error| error.downcast_ref().map(&respond)));
+        self
+    }
+
+    /// Shares `value` with every route, through [`Request::state`]. There is one for each type.
+    pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        if self.state.insert(Arc::new(value)).is_some() {
+            self.replaced_state.push(type_name::<T>());
+        }
+        self
+    }
+
+    /// Lets at most `max` requests to this router's routes, taken together, be under way at once.
+    /// A request counts until its response has been sent. The others wait without holding a
+    /// worker, so routes that hang can't starve the rest of the app.
+    ///
+    /// The limits of the routers around this one apply as well.
+    pub fn concurrency_limit(mut self, max: usize) -> Self {
+        self.concurrency_limit = Some(max);
+        self
+    }
+
+    /// Answers the client with a 504 if a handler of this router has not returned within
+    /// `timeout`. A thread can't be stopped, so the handler runs on; it can watch
+    /// [`Request::deadline`]. A nested router's own timeout replaces this one.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Replaces `LAMEDUCK_MAX_BODY` for this router's routes. Their bodies still arrive whole, and
+    /// count toward `LAMEDUCK_MAX_BUFFERED`. A nested router's own limit replaces this one, and an
+    /// [`upload`](Self::upload) keeps its own.
+    pub fn body_limit(mut self, bytes: u64) -> Self {
+        self.body_limit = Some(bytes);
+        self
+    }
+
+    /// Lets `hook` add headers when the server itself refuses a request, as with a 413 or a 503.
+    /// No middleware sees those responses, and a browser hides them from a page of another origin
+    /// unless they have CORS headers. A request whose head can't be parsed reaches no hook.
+    ///
+    /// The hook runs on the event loop, so it must not block.
+    pub fn on_refusal<H>(mut self, hook: H) -> Self
+    where
+        H: Fn(&Request, &mut HeaderMap) + Send + Sync + 'static,
+    {
+        self.refusal_hooks.push(Arc::new(hook));
+        self
+    }
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let routes = self.routes.iter().map(|route| (route.method_name(), &route.path));
+        f.debug_list().entries(routes).entries(&self.nested).finish()
+    }
+}

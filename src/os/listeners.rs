@@ -1,0 +1,143 @@
+//! Where each listener comes from: a predecessor, a supervisor, the program, or `bind`.
+
+use std::io;
+
+use socket2::Socket;
+
+use super::handover::Owner;
+use super::predecessor::Predecessor;
+use crate::config::{Address, Config, Platform};
+use crate::os::inherited::{self, Wanted};
+use crate::os::{Listener, ListenerHandle, ListenerRole};
+
+/// The socket that a server takes the app's requests from.
+#[derive(Debug)]
+pub(crate) enum AppSocket {
+    /// The one that the settings call for.
+    Configured,
+    /// One that the program has made or inherited.
+    Own(Socket),
+    /// One of the program's that another process will accept from after this one.
+    Shared(Socket),
+}
+
+/// A listener that a reload has to pass on.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub handle: ListenerHandle,
+    pub owner: Owner,
+    pub purpose: String,
+}
+
+/// The listeners of all the servers of one lifecycle.
+#[derive(Debug)]
+pub(super) struct Listeners {
+    /// Present until this process has taken over.
+    predecessor: Option<Predecessor>,
+    entries: Vec<Entry>,
+}
+
+impl Listeners {
+    pub fn new() -> Self {
+        Self { predecessor: Predecessor::find(), entries: Vec::new() }
+    }
+
+    pub fn has_predecessor(&self) -> bool {
+        self.predecessor.is_some()
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// Opens the listeners of one server. The first is an app listener.
+    pub fn open(&mut self, config: &Config, app: AppSocket) -> io::Result<Vec<Listener>> {
+        self.entries.retain(|entry| entry.handle.upgrade().is_some());
+        let reads_stdin = config.platform == Platform::Supervisord;
+        let own = match app {
+            AppSocket::Configured => None,
+            AppSocket::Own(socket) => Some((inherited::claim(&socket, reads_stdin), socket)),
+            AppSocket::Shared(socket) => {
+                inherited::claim(&socket, reads_stdin);
+                Some((true, socket))
+            }
+        };
+        // The admin listener chooses first, because the app's may take all that is left.
+        let (role, address) = (ListenerRole::Admin, config.admin_addr.as_ref());
+        let admin = self.find(Wanted { role, address, takes_any: false, reads_stdin }, config)?;
+
+        let (role, address) = (ListenerRole::App, Some(&config.addr));
+        let wanted = Wanted { role, address, takes_any: !config.addr_was_set, reads_stdin };
+        let app = match own {
+            None => self.find(wanted, config)?,
+            Some((true, socket)) => {
+                let listener = Listener::from_shared(socket, role, false)?;
+                self.record(wanted, vec![(listener, Owner::Supervisor)])
+            }
+            Some((false, socket)) => {
+                self.record(wanted, vec![(Listener::from_own(socket, role)?, Owner::Program)])
+            }
+        };
+        Ok(app.into_iter().chain(admin).collect())
+    }
+
+    /// Takes the predecessor's listeners, or else the supervisor's, or else makes one.
+    fn find(&mut self, wanted: Wanted<'_>, config: &Config) -> io::Result<Vec<Listener>> {
+        let purpose = self.purpose(wanted.role, wanted.address);
+        let mut sockets = self.predecessor.as_mut().map_or(Vec::new(), |old| old.adopt(&purpose));
+        if sockets.is_empty() {
+            sockets.extend(inherited::take(wanted).into_iter().map(|s| (s, Owner::Supervisor)));
+        }
+        let mut found = Vec::new();
+        for (socket, owner) in sockets {
+            found
+                .push((Listener::from_shared(socket, wanted.role, owner == Owner::Server)?, owner));
+        }
+        if let Some(address) = wanted.address.filter(|_| found.is_empty()) {
+            found.push((Listener::bind(address, wanted.role, config.socket_mode)?, Owner::Server));
+        }
+        Ok(self.record(wanted, found))
+    }
+
+    fn record(&mut self, wanted: Wanted<'_>, found: Vec<(Listener, Owner)>) -> Vec<Listener> {
+        let purpose = self.purpose(wanted.role, wanted.address);
+        let mut listeners = Vec::new();
+        for (listener, owner) in found {
+            self.entries.push(Entry { handle: listener.handle(), owner, purpose: purpose.clone() });
+            listeners.push(listener);
+        }
+        listeners
+    }
+
+    /// Names a listener by what was asked for, since with port 0 that differs from what it got. The
+    /// number tells apart the servers that ask for the same.
+    fn purpose(&self, role: ListenerRole, address: Option<&Address>) -> String {
+        let role = match role {
+            ListenerRole::App => "app",
+            ListenerRole::Admin => "admin",
+        };
+        let address = address.map_or("inherited".into(), Address::to_string);
+        let mut names = (0..).map(|number: u64| format!("{number} {role} {address}"));
+        let is_free = |name: &String| self.entries.iter().all(|entry| entry.purpose != *name);
+        names.find(is_free).unwrap_or_default()
+    }
+
+    /// Tells the predecessor that this process is Ready. Returns true if this call has made the
+    /// listeners this process's own.
+    pub fn take_over(&mut self) -> bool {
+        let takes_over = self.predecessor.take().is_some_and(Predecessor::report_ready);
+        if takes_over {
+            self.stop_sharing();
+        }
+        takes_over
+    }
+
+    /// From here on, only a supervisor's listeners count as shared.
+    pub fn stop_sharing(&self) {
+        for entry in &self.entries {
+            if let Some(listener) = entry.handle.upgrade() {
+                listener.set_shared(entry.owner == Owner::Supervisor);
+            }
+        }
+    }
+}

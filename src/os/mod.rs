@@ -1,0 +1,35 @@
+//! The operating system: sockets, system calls, systemd and reloads. Nothing here knows HTTP.
+//!
+//! - `transport` is a connection's byte stream, `listener` a listening socket, and `sys` has the
+//!   system calls that no dependency wraps.
+//! - `process` has the [`Host`], which serves all the servers of one lifecycle.
+//! - `listeners` decides where each listener comes from, and remembers it for a reload.
+//! - `reload` runs a reload in the old process, which watches the new one as a `successor`.
+//! - `predecessor` is the new process's side of a reload, and `handover` what the two exchange.
+//! - `program` says how to start this program again, and `systemd` sends the notifications.
+
+mod background;
+mod handover;
+pub(crate) mod inherited;
+mod listener;
+mod listeners;
+mod notify;
+mod predecessor;
+mod process;
+mod procfs;
+mod program;
+mod reload;
+mod socket_file;
+mod successor;
+pub(crate) mod sys;
+mod systemd;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
+mod transport;
+
+pub(crate) use listener::{Listener, ListenerHandle, ListenerRole};
+pub(crate) use listeners::AppSocket;
+pub(crate) use notify::NotifySocket;
+pub(crate) use process::Host;
+pub(crate) use procfs::{ThreadId, check_address_space_for_thread};
+pub(crate) use transport::{DeliveryCheck, Readiness, Transport};

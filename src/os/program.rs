@@ -1,0 +1,63 @@
+//! How this program was started, so that a reload can start it again.
+
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use crate::os::sys;
+
+/// These describe descriptors and a process id that only the first process had.
+const FIRST_PROCESS_ONLY: [&str; 4] =
+    ["LISTEN_FDS", "LISTEN_FDNAMES", "LISTEN_PID", "WATCHDOG_PID"];
+
+/// The paths are kept with their symbolic links, so that a reload follows `current` to a new release.
+#[derive(Debug)]
+pub(super) struct Program {
+    path: PathBuf,
+    directory: PathBuf,
+}
+
+impl Program {
+    /// Call it at start-up: once the binary has been replaced, the system no longer knows its path.
+    pub fn this() -> Self {
+        // A shell keeps the directory in `PWD` as it was typed.
+        let typed = env::var_os("PWD").map(PathBuf::from);
+        let typed = typed.filter(|path| path.is_absolute() && is_same_file(path, Path::new(".")));
+        let directory = typed.or_else(|| env::current_dir().ok()).unwrap_or_default();
+        let running = env::current_exe().unwrap_or_default();
+        let path = match sys::path_given_to_exec() {
+            // The program was started from an open descriptor.
+            Some(path) if path.starts_with("/dev/fd") || path.starts_with("/proc") => running,
+            Some(path) if path.is_absolute() => path,
+            // A relative path is of no use if the program has changed its directory since.
+            Some(path) if is_same_file(&path, &running) => directory.join(path),
+            _ => running,
+        };
+        Self { path, directory }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Starts whatever is at the path now, with this process's arguments, variables and streams.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        let mut arguments = env::args_os();
+        command.arg0(arguments.next().unwrap_or_default()).args(arguments);
+        if self.directory.is_dir() {
+            command.current_dir(&self.directory);
+        }
+        for name in FIRST_PROCESS_ONLY {
+            command.env_remove(name);
+        }
+        command
+    }
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+    identity(a).is_some_and(|a| Some(a) == identity(b))
+}

@@ -1,0 +1,96 @@
+//! Tells systemd how the service is doing. Without `NOTIFY_SOCKET`, all of this does nothing.
+
+use std::sync::Mutex;
+use std::time::Duration;
+use std::{env, process};
+
+use crate::config::{Config, Platform};
+use crate::logging::warn;
+use crate::os::{NotifySocket, sys};
+use crate::sync::lock;
+
+#[derive(Debug)]
+pub(super) struct Systemd {
+    socket: Option<NotifySocket>,
+    /// systemd listens only to the service's main process, which a reload changes. This is held
+    /// during a send, and no other lock is taken under it.
+    is_main_process: Mutex<bool>,
+}
+
+impl Systemd {
+    /// A program may send its own notifications. So none are sent if the platform is set to none, or if
+    /// the settings were made in code and do not name systemd.
+    pub fn new(config: &Config, is_main_process: bool) -> Self {
+        let is_wanted = match config.platform {
+            Platform::Systemd => true,
+            Platform::None => config.platform_is_detected,
+            _ => config.is_from_env,
+        };
+        let socket = if is_wanted { NotifySocket::from_env() } else { Ok(None) };
+        let socket = socket.inspect_err(|error| warn!("NOTIFY_SOCKET is ignored: {error}"));
+        Self { socket: socket.unwrap_or_default(), is_main_process: Mutex::new(is_main_process) }
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.socket.is_some()
+    }
+
+    /// How often to call [`alive`](Self::alive), if the unit has `WatchdogSec`. At a quarter of that
+    /// time, one late or failed check does not end the service.
+    pub fn watchdog_interval(&self) -> Option<Duration> {
+        let number = |name| env::var(name).ok()?.parse::<u64>().ok();
+        let is_for_us = number("WATCHDOG_PID").is_none_or(|id| id == u64::from(process::id()));
+        let micros = number("WATCHDOG_USEC").filter(|&micros| micros > 0)?;
+        let interval = (Duration::from_micros(micros) / 4).max(Duration::from_millis(1));
+        (is_for_us && self.is_listening()).then_some(interval)
+    }
+
+    pub fn starting(&self) {
+        self.send("STATUS=warming up");
+    }
+
+    pub fn ready(&self) {
+        self.send(&format!("READY=1\nMAINPID={}\nSTATUS=serving", process::id()));
+    }
+
+    pub fn alive(&self) {
+        self.send("WATCHDOG=1");
+    }
+
+    pub fn stopping(&self) {
+        self.send("STOPPING=1\nSTATUS=draining");
+    }
+
+    /// `Type=notify-reload` needs the time, to see that this answers its signal.
+    pub fn reloading(&self) {
+        let now = sys::monotonic_time().as_micros();
+        self.send(&format!("RELOADING=1\nMONOTONIC_USEC={now}\nSTATUS=reloading"));
+    }
+
+    pub fn reload_failed(&self, sentence: &str) {
+        // A line break would start another assignment.
+        self.send(&format!("READY=1\nSTATUS={}", sentence.replace(char::is_control, " ")));
+    }
+
+    /// Makes another process the main one, and sends nothing afterwards.
+    pub fn hand_over_to(&self, successor: u32) {
+        self.send(&format!("MAINPID={successor}\nREADY=1\nSTATUS=serving"));
+        *lock(&self.is_main_process) = false;
+    }
+
+    /// The predecessor has made this process the main one.
+    pub fn take_over(&self) {
+        *lock(&self.is_main_process) = true;
+    }
+
+    fn send(&self, lines: &str) {
+        let Some(socket) = &self.socket else { return };
+        let sent = match *lock(&self.is_main_process) {
+            true => socket.send(lines),
+            false => Ok(()),
+        };
+        if let Err(error) = sent {
+            warn!("can't notify systemd at NOTIFY_SOCKET: {error}");
+        }
+    }
+}
