@@ -1,22 +1,25 @@
 //! How this program was started, so that a reload can start it again.
 
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, io};
 
-use crate::os::sys;
+use crate::logging::warn;
+use crate::os::{sys, variables_at_start};
 
 /// These describe descriptors and a process id that only the first process had.
 const FIRST_PROCESS_ONLY: [&str; 4] =
     ["LISTEN_FDS", "LISTEN_FDNAMES", "LISTEN_PID", "WATCHDOG_PID"];
 
 /// The paths are kept with their symbolic links, so that a reload follows `current` to a new release.
-#[derive(Debug)]
+/// It is not `Debug`, because the variables hold secrets.
 pub(super) struct Program {
     path: PathBuf,
     directory: PathBuf,
+    variables: io::Result<Vec<(OsString, OsString)>>,
 }
 
 impl Program {
@@ -35,20 +38,30 @@ impl Program {
             Some(path) if is_same_file(&path, &running) => directory.join(path),
             _ => running,
         };
-        Self { path, directory }
+        Self { path, directory, variables: variables_at_start() }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Starts whatever is at the path now, with this process's arguments, variables and streams.
+    /// Starts whatever is at the path now, with this process's arguments and streams, and the
+    /// variables that it was started with. One that the program has set since, as from a `.env` file,
+    /// would keep the successor from loading a new value.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
         let mut arguments = env::args_os();
         command.arg0(arguments.next().unwrap_or_default()).args(arguments);
         if self.directory.is_dir() {
             command.current_dir(&self.directory);
+        }
+        match &self.variables {
+            // Of two with the same name, `getenv` finds the first and `Command` keeps the last.
+            Ok(variables) => _ = command.env_clear().envs(variables.iter().rev().cloned()),
+            Err(error) => warn!(
+                "can't read /proc/self/environ ({error}), so the new process also gets the \
+                 variables that this one has set, such as those of a .env file"
+            ),
         }
         for name in FIRST_PROCESS_ONLY {
             command.env_remove(name);

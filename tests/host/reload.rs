@@ -1,10 +1,12 @@
 //! A reload hands the listeners to a new process, or changes nothing.
 
-use std::fs;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
+use std::{env, fs};
 
 use lameduck::{Config, Lifecycle, Response, Server};
 use support::load::{Traffic, under_load_of};
@@ -262,4 +264,48 @@ fn process_1_refuses_the_setting() {
     let mut service = Service::spawn(reloadable(&mut command), Stdio::null());
     assert_eq!(service.wait(), Some(1));
     service.await_log("LAMEDUCK_RELOAD_SIGNAL can't work in process 1");
+}
+
+/// Loads a `.env` file before any call of the library, and lets a variable that is set win, as dotenv
+/// loaders do. It also removes one variable. `GET /NAME` gives a variable.
+#[allow(unsafe_code)]
+fn serve_variables() -> std::io::Result<lameduck::Report> {
+    let file = fs::read_to_string(env::var_os("ENV_FILE").unwrap())?;
+    let unset = (file.lines().filter_map(|line| line.split_once('=')))
+        .filter(|(name, _)| env::var_os(name).is_none());
+    // SAFETY: the only other thread is that of the test harness, which waits for this one.
+    unset.for_each(|(name, value)| unsafe { env::set_var(name, value) });
+    let password = env::var("PASSWORD").unwrap_or_default();
+    // SAFETY: as above.
+    unsafe { env::remove_var("PASSWORD") };
+    let variable = |name: &str| format!("{:?}", env::var_os(name).unwrap_or_default());
+    lameduck::run(
+        lameduck::Router::new()
+            .get("/password", move |_| Ok(Response::text(password.clone())))
+            .get("/{name}", move |req| Ok(Response::text(variable(&req.path()[1..])))),
+    )
+}
+
+#[test]
+fn a_successor_gets_the_variables_that_the_first_process_was_started_with() {
+    let mut command = program(serve_variables);
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join(".env");
+    fs::write(&file, "COLOR=red\nDROPPED=yes\nGIVEN=file").unwrap();
+    reloadable(&mut command).env("ENV_FILE", &file).env("PASSWORD", "duck").env("GIVEN", "a=b\nc");
+    command.env("LATIN_1", OsStr::from_bytes(b"\xe9"));
+    let mut service = Service::start(&mut command, Stdio::null());
+    let addr = service.addr();
+    let variable = |name| get(addr, &format!("/{name}")).text().to_owned();
+    assert_eq!(variable("COLOR"), r#""red""#);
+
+    for color in ["green", "blue"] {
+        fs::write(&file, format!("COLOR={color}\nGIVEN=file")).unwrap();
+        service.reload();
+        assert_eq!(variable("COLOR"), format!("{color:?}"));
+        assert_eq!(variable("DROPPED"), r#""""#);
+        assert_eq!(variable("GIVEN"), r#""a=b\nc""#);
+        assert_eq!(variable("LATIN_1"), r#""\xE9""#);
+        assert_eq!(variable("password"), "duck");
+    }
 }
