@@ -7,7 +7,8 @@ use std::net::Ipv4Addr;
 use super::address::Address;
 use super::error::invalid;
 use super::parse::{
-    Parsed, address, count, duration, file_mode, optional, platform, reload_signal, size, switch,
+    Parsed, address, count, duration, file_mode, optional, path, platform, reload_signal, size,
+    switch,
 };
 use super::platform::{Platform, is_container_init};
 use super::proxies::TrustedProxies;
@@ -23,7 +24,8 @@ impl Config {
     ///
     /// # Errors
     ///
-    /// A value that can't be read, or that contradicts another. The message names the variable.
+    /// A value that can't be read, or that contradicts another. The message names the variable,
+    /// and never quotes its text.
     pub fn from_env() -> io::Result<Self> {
         let text = |os: OsString| os.to_string_lossy().into_owned();
         read(std::env::vars_os().map(|(name, value)| (text(name), text(value))))
@@ -43,8 +45,9 @@ pub(crate) fn read(variables: impl IntoIterator<Item = (String, String)>) -> io:
         ..Config::default()
     };
     for (name, value) in given {
+        // The value is not quoted, because it may be a secret that was meant for another variable.
         set(&mut config, &name, value.trim())
-            .map_err(|wanted| invalid(format!("{name}={value:?} is not {wanted}")))?;
+            .map_err(|wanted| invalid(format!("{name} is not {wanted}")))?;
     }
     config.check()?;
     Ok(config)
@@ -89,18 +92,21 @@ fn set(config: &mut Config, name: &str, value: &str) -> Parsed<()> {
             let proxies = optional(value, |list| Ok(TrustedProxies::new([list])))?;
             config.trusted_proxies = proxies.unwrap_or_default();
         }
-        "LAMEDUCK_TLS_CERT" => config.tls.cert = optional(value, |path| Ok(path.into()))?,
-        "LAMEDUCK_TLS_KEY" => config.tls.key = optional(value, |path| Ok(path.into()))?,
-        "LAMEDUCK_TLS_CLIENT_CA" => config.tls.client_ca = optional(value, |path| Ok(path.into()))?,
+        "LAMEDUCK_TLS_CERT" => config.tls.cert = optional(value, path)?,
+        "LAMEDUCK_TLS_KEY" => config.tls.key = optional(value, path)?,
+        "LAMEDUCK_TLS_CLIENT_CA" => config.tls.client_ca = optional(value, path)?,
         "LAMEDUCK_GOAWAY" => config.fleet.goaway = switch(value)?,
         "LAMEDUCK_REGISTRY" if switch(value) == Ok(false) => {}
         "LAMEDUCK_REGISTRY" => config.fleet.registry = Some(Secret(value.into())),
-        "LAMEDUCK_SERVICE" => config.fleet.service = Some(value.into()),
-        "LAMEDUCK_ADVERTISE" => config.fleet.advertise = Some(value.into()),
+        "LAMEDUCK_SERVICE" => config.fleet.service = Some(Secret(value.into())),
+        "LAMEDUCK_ADVERTISE" => config.fleet.advertise = Some(Secret(value.into())),
         HANDOVER_VARIABLE => {}
         // Never fatal: a Kubernetes Service named `lameduck` injects LAMEDUCK_PORT and more.
         _ if name.to_ascii_uppercase().starts_with("LAMEDUCK_") => {
-            warn!("{name:?} is not a setting and is ignored");
+            // With a mistake such as `NAME:value==`, the value is part of the name.
+            let end = name.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+            let shown = end.map_or(name.into(), |end| format!("{}…", &name[..end]));
+            warn!("{shown:?} is not a setting and is ignored");
         }
         _ => {}
     }

@@ -25,8 +25,6 @@ pub(crate) use limits::Limits;
 pub(crate) use parse::duration as parse_duration;
 pub use platform::Platform;
 pub(crate) use proxies::TrustedProxies;
-#[cfg(feature = "fleet")]
-pub(crate) use settings::Fleet;
 #[cfg(feature = "tls")]
 pub(crate) use settings::TlsFiles;
 pub use settings::{Config, Probe};

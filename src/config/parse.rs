@@ -8,9 +8,10 @@ use fundu::{CustomDurationParser, SYSTEMD_TIME_UNITS};
 
 use super::address::Address;
 use super::platform::Platform;
+use super::settings::Secret;
 use super::signal::ReloadSignal;
 
-/// The value, or the rest of the sentence that begins `NAME="value" is not`.
+/// The value, or the rest of the sentence that begins `NAME is not`.
 pub(super) type Parsed<T> = Result<T, &'static str>;
 
 pub(super) fn address(value: &str) -> Parsed<Address> {
@@ -35,6 +36,10 @@ fn unix_path(path: &str) -> Parsed<PathBuf> {
         return Err("the path of a socket file; write unix:/run/app.sock");
     }
     Ok(path.into())
+}
+
+pub(super) fn path(value: &str) -> Parsed<Secret<PathBuf>> {
+    Ok(Secret(value.into()))
 }
 
 /// Permissions in octal, as for `chmod`.

@@ -7,23 +7,25 @@ use std::net::IpAddr;
 pub(crate) struct TrustedProxies {
     ranges: Vec<Range>,
     unix_peers: bool,
-    /// The first entry that could not be read. A builder method can't fail, so this waits for
-    /// `Config::check`.
-    unreadable: Option<String>,
+    /// The number of the first entry that could not be read, from 1. Its text may be a misplaced
+    /// secret. A builder method can't fail, so this waits for `Config::check`.
+    unreadable: Option<usize>,
 }
 
 impl TrustedProxies {
     /// Each of `lists` holds entries with commas or spaces between them.
     pub(super) fn new(lists: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let mut proxies = Self::default();
+        let mut number = 0;
         for list in lists {
             for entry in list.as_ref().split(',').flat_map(str::split_whitespace) {
+                number += 1;
                 if entry.trim_end_matches(':').eq_ignore_ascii_case("unix") {
                     proxies.unix_peers = true;
                 } else if let Some(range) = Range::parse(entry) {
                     proxies.ranges.push(range);
                 } else {
-                    proxies.unreadable.get_or_insert_with(|| entry.into());
+                    proxies.unreadable.get_or_insert(number);
                 }
             }
         }
@@ -42,10 +44,10 @@ impl TrustedProxies {
     }
 
     pub(super) fn fault(&self) -> Option<String> {
-        let entry = self.unreadable.as_ref()?;
+        let number = self.unreadable?;
         Some(format!(
-            "LAMEDUCK_TRUSTED_PROXIES has {entry:?}, which is not an address or a range; write \
-             10.0.0.0/8, ::1 or unix"
+            "LAMEDUCK_TRUSTED_PROXIES has an entry, number {number}, that is not an address or a \
+             range; write 10.0.0.0/8, ::1 or unix"
         ))
     }
 }

@@ -82,9 +82,9 @@ pub(crate) struct Timeouts {
 /// The PEM files that the feature `tls` reads.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TlsFiles {
-    pub cert: Option<PathBuf>,
-    pub key: Option<PathBuf>,
-    pub client_ca: Option<PathBuf>,
+    pub cert: Option<Secret<PathBuf>>,
+    pub key: Option<Secret<PathBuf>>,
+    pub client_ca: Option<Secret<PathBuf>>,
 }
 
 /// The settings that the feature `fleet` acts on.
@@ -92,15 +92,16 @@ pub(crate) struct TlsFiles {
 pub(crate) struct Fleet {
     pub goaway: bool,
     pub registry: Option<Secret>,
-    pub service: Option<String>,
-    pub advertise: Option<String>,
+    pub service: Option<Secret>,
+    pub advertise: Option<Secret>,
 }
 
-/// A setting that may hold a credential, and so stays out of `Debug` output.
+/// Text that stays out of `Debug` output. Every setting that is kept unparsed is one, because a
+/// credential can be put into the wrong variable.
 #[derive(Clone)]
-pub(crate) struct Secret(pub String);
+pub(crate) struct Secret<T = String>(pub T);
 
-impl fmt::Debug for Secret {
+impl<T> fmt::Debug for Secret<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("<withheld>")
     }
@@ -310,7 +311,8 @@ impl Config {
     /// `LAMEDUCK_TOKEN`: opens `/offline` to other hosts that send it as a bearer token. Space
     /// around it, such as a file's last line break, is removed. An empty token counts as unset.
     pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.token = Some(Secret(token.into().trim().into())).filter(|token| !token.0.is_empty());
+        self.token =
+            Some(Secret(token.into().trim().to_owned())).filter(|token| !token.0.is_empty());
         self
     }
 
@@ -355,20 +357,20 @@ impl Config {
 impl Config {
     /// `LAMEDUCK_TLS_CERT`: the PEM file with the certificate chain for the app's listener.
     pub fn tls_cert(mut self, path: impl Into<PathBuf>) -> Self {
-        self.tls.cert = Some(path.into());
+        self.tls.cert = Some(Secret(path.into()));
         self
     }
 
     /// `LAMEDUCK_TLS_KEY`: the PEM file with the certificate's private key.
     pub fn tls_key(mut self, path: impl Into<PathBuf>) -> Self {
-        self.tls.key = Some(path.into());
+        self.tls.key = Some(Secret(path.into()));
         self
     }
 
     /// `LAMEDUCK_TLS_CLIENT_CA`: a PEM file of authorities. If it is set, each client must show a
     /// certificate that one of them signed.
     pub fn tls_client_ca(mut self, path: impl Into<PathBuf>) -> Self {
-        self.tls.client_ca = Some(path.into());
+        self.tls.client_ca = Some(Secret(path.into()));
         self
     }
 }
@@ -390,13 +392,13 @@ impl Config {
 
     /// `LAMEDUCK_SERVICE`: the name to register under.
     pub fn service(mut self, name: impl Into<String>) -> Self {
-        self.fleet.service = Some(name.into());
+        self.fleet.service = Some(Secret(name.into()));
         self
     }
 
     /// `LAMEDUCK_ADVERTISE`: the address at which consumers reach this instance.
     pub fn advertise(mut self, addr: impl Into<String>) -> Self {
-        self.fleet.advertise = Some(addr.into());
+        self.fleet.advertise = Some(Secret(addr.into()));
         self
     }
 }

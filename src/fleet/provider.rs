@@ -9,7 +9,7 @@ use super::goaway::Notifier;
 use super::registration::Registration;
 use super::registry::{Instance, registry};
 use crate::app::Router;
-use crate::config::{Config, Fleet, invalid};
+use crate::config::{Config, Secret, invalid};
 use crate::lifecycle::Lifecycle;
 use crate::logging::{info, warn};
 use crate::server::Extension;
@@ -36,7 +36,7 @@ impl Provider {
         if let Some(url) = &settings.registry {
             let registry =
                 registry(&url.0).map_err(|error| invalid(format!("LAMEDUCK_REGISTRY: {error}")))?;
-            let mut instance = instance(settings, advertised.or(local_addr))?;
+            let mut instance = instance(config, advertised.or(local_addr))?;
             instance.is_secure = config.tls.cert.is_some();
             registration = Some(Registration::new(registry, instance));
         }
@@ -88,15 +88,24 @@ impl Extension for Provider {
     }
 }
 
-fn given(setting: &Option<String>) -> Option<&str> {
-    setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
+fn given(setting: &Option<Secret>) -> Option<&str> {
+    setting.as_ref().map(|text| text.0.trim()).filter(|text| !text.is_empty())
 }
 
-fn instance(settings: &Fleet, addr: Option<SocketAddr>) -> io::Result<Instance> {
-    let Some(service) = given(&settings.service) else {
+fn instance(config: &Config, addr: Option<SocketAddr>) -> io::Result<Instance> {
+    let Some(service) = given(&config.fleet.service) else {
         let advice = "LAMEDUCK_REGISTRY needs LAMEDUCK_SERVICE; set it to the name to register";
         return Err(invalid(advice.into()));
     };
+    // The name is logged and published, so it must not be a secret in the wrong variable.
+    if service.contains("://")
+        || service.contains("-----BEGIN")
+        || Some(service) == given(&config.token)
+    {
+        let advice = "LAMEDUCK_SERVICE holds a URL, a key or the token; set it to the name to \
+                      register, such as orders";
+        return Err(invalid(advice.into()));
+    }
     let Some(addr) = addr else {
         let advice = "LAMEDUCK_REGISTRY needs LAMEDUCK_ADVERTISE, since a Unix socket can't be \
                       registered; set it to the IP:PORT at which consumers reach this instance";
@@ -124,10 +133,9 @@ fn advertised(text: &str, own_port: u16) -> io::Result<SocketAddr> {
     let callable = |addr: &SocketAddr| !addr.ip().is_unspecified() && addr.port() != 0;
     let best = found.into_iter().flatten().filter(callable).min_by_key(SocketAddr::is_ipv6);
     best.ok_or_else(|| {
-        invalid(format!(
-            "LAMEDUCK_ADVERTISE={text:?} is not an address that consumers can call; write 10.1.2.3 \
-             or 10.1.2.3:8080"
-        ))
+        let advice = "LAMEDUCK_ADVERTISE is not an address that consumers can call; write 10.1.2.3 \
+                      or 10.1.2.3:8080";
+        invalid(advice.into())
     })
 }
 

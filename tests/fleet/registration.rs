@@ -223,6 +223,42 @@ fn credentials_are_in_no_log_line() {
     }
 }
 
+/// At that level, ureq logs every byte that it sends.
+#[test]
+fn credentials_are_not_sent_while_the_log_would_show_them() {
+    let stub = Stub::start(|_| Answer::new(403, ""));
+    let start = |url: String| {
+        Process::spawn(Command::new(Testbed::path()).envs([
+            ("LAMEDUCK_ADDR", "127.0.0.1:0"),
+            ("LAMEDUCK_REGISTRY", &url),
+            ("LAMEDUCK_SERVICE", "orders"),
+            ("RUST_LOG", "trace"),
+        ]))
+    };
+    for kind in ["consul", "eureka", "nacos"] {
+        let mut provider = start(format!("{kind}://me:hunter2@{}", stub.addr));
+        support::eventually("it ends or calls", || {
+            !provider.is_running() || !stub.calls().is_empty()
+        });
+        assert!(stub.calls().is_empty(), "the credentials were sent");
+        assert!(!provider.wait().success());
+        assert!(provider.log().contains("ureq=debug"));
+    }
+    let _without_credentials = start(format!("consul://{}", stub.addr));
+    stub.await_calls(1, |_| true);
+}
+
+#[test]
+fn an_error_quotes_no_part_of_the_registrys_url() {
+    let stub = Stub::start(|_| Answer::new(403, ""));
+    for kind in ["consul", "eureka", "nacos"] {
+        let registry = lameduck::fleet::registry(&format!("{kind}://{}/hunter2", stub.addr));
+        let error = registry.unwrap().list("orders").unwrap_err().to_string();
+        assert!(error.contains("403"), "{error}");
+        assert!(!error.contains("hunter2") && !error.contains("127.0.0.1"), "{error}");
+    }
+}
+
 /// Reports each call as it returns. Its first beat starts the drain, and then does as told.
 struct Own {
     life: Lifecycle,

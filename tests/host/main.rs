@@ -7,6 +7,7 @@ mod platform;
 mod programs;
 mod proxies;
 mod reload;
+mod secrets;
 mod service;
 mod supervisord;
 mod systemd;

@@ -85,7 +85,7 @@ fn a_bad_setting_is_printed_as_a_sentence() {
     let mut command = Command::new(hello());
     let output = command.env("LAMEDUCK_GRACE", "soon").env_remove("RUST_LOG").output().unwrap();
     let stderr = String::from_utf8(output.stderr).unwrap();
-    let sentence = r#"Error: LAMEDUCK_GRACE="soon" is not a duration; write 30s or 500ms"#;
+    let sentence = "Error: LAMEDUCK_GRACE is not a duration; write 30s or 500ms";
     assert_eq!((output.status.code(), stderr.lines().last()), (Some(1), Some(sentence)));
     // `run` logs it too, for a `main` that returns `io::Result`, whose error is printed less plainly.
     assert!(stderr.contains(&sentence.replace("Error:", "can't start:")), "{stderr}");

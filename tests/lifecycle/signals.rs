@@ -145,9 +145,7 @@ fn connections_in_the_accept_queue_are_served() {
 fn a_bad_setting_stops_start_up_with_a_sentence() {
     let mut server = Process::spawn(Command::new(Testbed::path()).env("LAMEDUCK_GRACE", "soon"));
     assert_eq!(server.wait().code(), Some(1));
-    assert!(
-        server.log().contains(r#"LAMEDUCK_GRACE="soon" is not a duration; write 30s or 500ms"#)
-    );
+    assert!(server.log().contains("LAMEDUCK_GRACE is not a duration; write 30s or 500ms"));
 }
 
 #[test]

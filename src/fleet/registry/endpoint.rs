@@ -1,6 +1,7 @@
 //! The HTTP side that the built-in registries share.
 //!
-//! No error quotes a query or the body of a reply. A query can hold a token, and a reply can echo it.
+//! No error quotes the registry's URL, a query or the body of a reply. A typing mistake can put a
+//! credential into the URL's host or path, a query can hold a token, and a reply can echo it.
 
 use std::time::Duration;
 use std::{fs, io};
@@ -31,12 +32,18 @@ pub(super) enum Payload {
 pub(super) struct Reply {
     pub status: StatusCode,
     pub body: Vec<u8>,
-    /// The method and address that this answers, for errors.
+    /// The method and path that this answers, for errors.
     call: String,
 }
 
 impl Endpoint {
     pub fn new(url: &mut Url, default_port: u16, default_path: &str) -> io::Result<Self> {
+        if url.credentials.is_some() && is_traffic_logged() {
+            return Err(invalid(
+                "has credentials, which ureq would log at the trace level; keep the targets ureq \
+                 and ureq_proto at debug or above, as RUST_LOG=trace,ureq=debug does",
+            ));
+        }
         let base = url.base(default_port, default_path);
         let roots = match url.take_option("ca") {
             Some(path) if base.starts_with("https") => read_roots(&path)?,
@@ -64,7 +71,7 @@ impl Endpoint {
     /// Any status is a reply; an error means that none came.
     pub fn call(&self, method: Method, target: &str, payload: Payload) -> io::Result<Reply> {
         let path = target.split_once('?').map_or(target, |(path, _)| path);
-        let call = format!("{method} {}{path}", self.base);
+        let call = format!("the registry's {method} {path}");
         match self.exchange(method, target, payload) {
             Ok((status, body)) => Ok(Reply { status, body, call }),
             Err(error) => Err(io::Error::other(format!("{call}: {}", error.into_io()))),
@@ -134,6 +141,13 @@ pub(super) fn segment(text: &str) -> PercentEncode<'_> {
     const ESCAPED: &AsciiSet =
         &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
     utf8_percent_encode(text, ESCAPED)
+}
+
+/// At the trace level, the first of these modules logs each query, and the second every byte.
+fn is_traffic_logged() -> bool {
+    ["ureq::util", "ureq_proto::util"]
+        .into_iter()
+        .any(|module| log::log_enabled!(target: module, log::Level::Trace))
 }
 
 fn read_roots(path: &str) -> io::Result<RootCerts> {

@@ -1,4 +1,5 @@
-//! Reads a PEM file that a setting names. Each error is a sentence that names the setting and the file.
+//! Reads a PEM file that a setting names. Each error is a sentence that names the setting, and
+//! the file if there is one.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -23,8 +24,16 @@ pub(super) struct PemFile {
 impl PemFile {
     /// Follows symbolic links afresh, so it sees a link that has been swapped.
     pub fn read(setting: &'static str, path: &Path) -> Result<Self, String> {
+        // What names no file is not quoted, because it may be the key itself, in any encoding.
+        let metadata = fs::metadata(path).map_err(|error| {
+            format!(
+                "LAMEDUCK_{setting} names no file that can be read: {error}; it takes the path of a \
+                 PEM file, and not the file's text"
+            )
+        })?;
         let mut file = Self { setting, path: path.into(), text: String::new() };
-        let bytes = read(path).map_err(|error| file.fault(&format!("can't be read: {error}")))?;
+        let bytes = read(path, &metadata)
+            .map_err(|error| file.fault(&format!("can't be read: {error}")))?;
         file.text = String::from_utf8_lossy(&bytes).into_owned();
         Ok(file)
     }
@@ -89,9 +98,8 @@ impl PemFile {
     }
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
+fn read(path: &Path, metadata: &fs::Metadata) -> io::Result<Vec<u8>> {
     // A pipe could be read only once, and opening it may block.
-    let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     } else if metadata.len() > LARGEST_FILE {

@@ -45,7 +45,8 @@ impl TlsService {
         let TlsFiles { cert: Some(cert), key: Some(key), client_ca } = files.clone() else {
             return Ok(None);
         };
-        let source = IdentitySource { cert, key, client_ca, protocols };
+        let client_ca = client_ca.map(|path| path.0);
+        let source = IdentitySource { cert: cert.0, key: key.0, client_ca, protocols };
         let (mut watcher, identity) = Watcher::new(source).map_err(invalid)?;
 
         let (keep_watching, must_watch) = crossbeam_channel::bounded(0);
