@@ -31,5 +31,5 @@ pub(crate) use listener::{Listener, ListenerHandle, ListenerRole};
 pub(crate) use listeners::AppSocket;
 pub(crate) use notify::NotifySocket;
 pub(crate) use process::Host;
-pub(crate) use procfs::{ThreadId, check_address_space_for_thread, variables_at_start};
+pub(crate) use procfs::{ThreadId, variables_at_start};
 pub(crate) use transport::{DeliveryCheck, Readiness, Transport};

@@ -6,14 +6,9 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 
-use super::sys;
-
-/// glibc reserves this much address space for a new thread's first allocation.
-const MALLOC_ARENA: u64 = 64 << 20;
-
 /// The kernel's id of a thread.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct ThreadId(u32);
+pub(crate) struct ThreadId(pub u32);
 
 impl ThreadId {
     pub fn current() -> Option<Self> {
@@ -40,20 +35,4 @@ pub(crate) fn variables_at_start() -> io::Result<Vec<(OsString, OsString)>> {
         Some((text(&entry[..equals]), text(&entry[equals + 1..])))
     };
     Ok(fs::read("/proc/self/environ")?.split(|&byte| byte == 0).filter_map(variable).collect())
-}
-
-/// Fails if another thread would leave too little of a limited address space (`ulimit -v`). Starting
-/// the thread would succeed, but some later allocation would fail, and that aborts the process.
-pub(crate) fn check_address_space_for_thread() -> io::Result<()> {
-    let Some(limit) = sys::address_space_limit() else { return Ok(()) };
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let size = status.lines().find_map(|line| line.strip_prefix("VmSize:"));
-    let used_kib = size.and_then(|size| size.trim_end_matches("kB").trim().parse::<u64>().ok());
-    if used_kib.unwrap_or(0) * 1024 + MALLOC_ARENA + limit / 16 <= limit {
-        Ok(())
-    } else {
-        let advice =
-            "the address space is nearly used up; raise ulimit -v or set MALLOC_ARENA_MAX=2";
-        Err(io::Error::new(io::ErrorKind::OutOfMemory, advice))
-    }
 }

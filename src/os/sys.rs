@@ -37,15 +37,6 @@ pub(crate) fn raise_descriptor_limit() {
     unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) };
 }
 
-/// The most bytes of address space that the process may use, if there is a limit.
-#[allow(clippy::useless_conversion, reason = "`rlim_t` is not `u64` on every system")]
-pub(crate) fn address_space_limit() -> Option<u64> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: `getrlimit` writes one `rlimit` through the pointer, or nothing if it fails.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &raw mut limit) };
-    limit.rlim_cur.try_into().ok().filter(|_| limit.rlim_cur != libc::RLIM_INFINITY)
-}
-
 /// Has the kernel size the descriptor table for `descriptors` now. Each time that it grows the table
 /// of a process with threads, Linux stalls the caller for tens of milliseconds.
 pub(crate) fn grow_descriptor_table(any: impl AsFd, descriptors: usize) {

@@ -7,10 +7,8 @@
 
 use std::time::Duration;
 
-use super::alarm::Alarm;
 use super::primitives::atomic::Ordering::{Relaxed, SeqCst};
 use super::primitives::atomic::{AtomicU32, AtomicU64, AtomicUsize};
-use super::primitives::{Mutex, MutexGuard, lock};
 
 /// The mean time of a job, in nanoseconds, up to which running it inline pays.
 const QUICK_NANOS: u32 = 10_000;
@@ -18,6 +16,9 @@ const QUICK_NANOS: u32 = 10_000;
 /// How many jobs the mean is taken over. It takes a few slow ones to pass `QUICK_NANOS`, because a
 /// single one has most often just lost its CPU.
 const MEAN_OVER: u32 = 256;
+
+/// One inline job in so many is timed. The monitor notices the very slow ones among the rest.
+const TIMED_ONE_IN: u64 = 8;
 
 /// No job counts for more than this in the mean.
 pub(super) const LONGEST_SCORED: Duration = Duration::from_millis(1);
@@ -27,7 +28,7 @@ pub(super) const LONGEST_SCORED: Duration = Duration::from_millis(1);
 #[repr(align(128))]
 pub(super) struct InlineSlot {
     /// Written only under the loop's lock. The store that makes it odd is `SeqCst` for the sake of
-    /// the [`Alarm`]; every decision is checked again under the lock.
+    /// the monitor's alarm; every decision is checked again under the lock.
     sequence: AtomicU64,
     /// Inline jobs that are still running after the monitor took the polling role from their thread.
     /// Written under the loop's lock, and read only to count busy workers.
@@ -36,35 +37,23 @@ pub(super) struct InlineSlot {
     mean_nanos: AtomicU32,
 }
 
-/// What a thread has after it ran a job inline.
-pub(super) struct InlineRun<'a, T, R> {
-    pub output: R,
-    pub guard: MutexGuard<'a, T>,
-    pub kept_role: bool,
-}
-
 impl InlineSlot {
-    /// Runs `job` with the loop unlocked, and locks it again.
-    pub fn run<'a, T, R>(
-        &self,
-        mutex: &'a Mutex<T>,
-        guard: MutexGuard<'a, T>,
-        alarm: &Alarm,
-        job: impl FnOnce() -> R,
-    ) -> InlineRun<'a, T, R> {
-        let mine = self.sequence.load(Relaxed) + 1;
-        self.sequence.store(mine, SeqCst);
-        drop(guard);
-        alarm.ring();
-        let output = job();
-        let guard = lock(mutex);
-        let kept_role = self.sequence.load(Relaxed) == mine;
+    /// Returns the sequence number of a job that is about to run. The loop must be locked.
+    pub fn begin_job(&self) -> u64 {
+        let sequence = self.sequence.load(Relaxed) + 1;
+        self.sequence.store(sequence, SeqCst);
+        sequence
+    }
+
+    /// Returns whether the thread that ran a job still has the role. The loop must be locked.
+    pub fn end_job(&self, sequence: u64) -> bool {
+        let kept_role = self.sequence.load(Relaxed) == sequence;
         if kept_role {
-            self.sequence.store(mine + 1, Relaxed);
+            self.sequence.store(sequence + 1, Relaxed);
         } else {
             self.reassigned.fetch_sub(1, Relaxed);
         }
-        InlineRun { output, guard, kept_role }
+        kept_role
     }
 
     /// A number that changes whenever a job begins or ends inline.
@@ -76,10 +65,13 @@ impl InlineSlot {
         sequence % 2 == 1
     }
 
+    pub fn is_timed(sequence: u64) -> bool {
+        (sequence / 2).is_multiple_of(TIMED_ONE_IN)
+    }
+
     /// Takes the role from the polling thread, if it is still in the job that gave `sequence`. The
-    /// caller must then find another thread for the role.
-    pub fn take_role<T>(&self, mutex: &Mutex<T>, sequence: u64) -> bool {
-        let _guard = lock(mutex);
+    /// loop must be locked, and the caller must then find another thread for the role.
+    pub fn take_role(&self, sequence: u64) -> bool {
         let is_same_job = Self::is_running(sequence) && self.sequence.load(Relaxed) == sequence;
         if is_same_job {
             self.reassigned.fetch_add(1, Relaxed);

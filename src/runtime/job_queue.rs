@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use super::concurrency::{Concurrency, Sample};
-use super::job::JobKind;
 use super::wait_queue::{Arrival, WaitQueue};
 use crate::os::ThreadId;
 
@@ -19,6 +18,23 @@ const LONGEST_STREAK: usize = 16;
 
 /// The most threads of one class that a sample looks at.
 const SAMPLE_SIZE: usize = 8;
+
+/// How a job is scheduled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum JobKind {
+    /// New work, which a full queue may refuse. Jobs of one `class` are expected to behave alike,
+    /// so the pool learns for each class how many are worth running at once.
+    New { class: usize, may_run_inline: bool },
+    /// The next part of work that has begun. It goes first, and is never refused.
+    Continuation { may_run_inline: bool },
+}
+
+impl JobKind {
+    pub fn may_run_inline(self) -> bool {
+        let (Self::New { may_run_inline, .. } | Self::Continuation { may_run_inline }) = self;
+        may_run_inline
+    }
+}
 
 pub(super) struct JobQueue<T> {
     cpus: usize,

@@ -1,38 +1,46 @@
 //! Event loops, timers, the worker pool and its queue. Nothing here knows HTTP or the lifecycle: the
-//! layer above supplies a [`Connection`] and a [`Job`].
+//! layer above supplies a [`Task`], such as a connection.
 //!
 //! # How it works
 //!
-//! A connection belongs to one event loop for life, and never blocks. Whatever may block is a job,
-//! which the connection starts and whose output it gets back.
+//! A task belongs to one event loop for life, and never blocks. Whatever may block is a *job*, which
+//! the task starts and whose output it gets back. A loop works in *rounds*: after each poll it gives
+//! a *turn* to every task that has news.
 //!
-//! There is one pool of threads. Polling a loop is a role that one thread holds at a time, and the
+//! There is one pool of threads. Polling a loop is a *role* that one thread holds at a time, and the
 //! other threads are workers. Handing a quick job to a worker costs more than running it, so the
-//! polling thread runs it itself ("inline"). If the job turns out to be slow, the monitor gives the
-//! role to another thread. `dispatch.rs` is what each thread does, and the place to start reading.
+//! polling thread runs it itself (*inline*). If the job turns out to be slow, the monitor gives the
+//! role to another thread.
+//!
+//! | Part | What it is |
+//! |---|---|
+//! | [`Scheduler`] | What any thread can reach: the pool, and each loop's mailbox and inline slot |
+//! | [`Runtime`] | A scheduler with its loops and acceptors. It is told the time and the events. |
+//! | [`Threads`] | Drives a runtime with threads, epoll and the clock. |
+//! | `Threadless` | Drives a runtime on one thread, in virtual time, for tests. |
+//!
+//! `dispatch.rs` is what each thread does, and the place to start reading. Only that file,
+//! `monitor.rs` and `threads.rs` read the clock.
 //!
 //! # Who may touch what
 //!
 //! | What | Who, and when |
 //! |---|---|
-//! | A loop's connections and timers | Any thread that holds the loop's lock. The polling thread releases it while it polls and while it runs a job. |
-//! | A loop's `Poller` | The thread that holds the role. |
-//! | A loop's `Mailbox` | Any thread, at any time. |
-//! | A loop's `InlineSlot` | Written under the loop's lock. The monitor and the pool read it without. |
+//! | A loop's `Poller` and its `Round` | The thread that holds the role. |
+//! | The acceptors | The thread that holds the role of the first loop. |
+//! | A loop's tasks, timers and `Local` | Any thread that holds the loop's lock. The polling thread releases it while it polls and while it runs a job. |
+//! | A loop's `InlineSlot` | Written under the loop's lock, and read without. |
 //! | The queue, the permits and the idle threads | Any thread that holds the pool's lock. |
+//! | A loop's `Mailbox` | Any thread, at any time. |
 //!
-//! Locks are taken in this order: a poller, a loop, the pool, a mailbox. No thread holds the locks
-//! of two loops. The one exception is that the thread with the role takes its own poller while it
-//! holds its own loop, which is safe because no other thread takes that poller.
+//! Locks are taken in this order: a poller, the acceptors, a loop, the pool, a mailbox. No thread
+//! holds the locks of two loops.
 
 mod alarm;
 mod concurrency;
-mod connection;
-mod connection_table;
 mod dispatch;
 mod event_loop;
 mod inline_slot;
-mod job;
 mod job_queue;
 mod mailbox;
 #[cfg(test)]
@@ -41,18 +49,22 @@ mod monitor;
 mod poller;
 mod pool;
 mod primitives;
+#[expect(clippy::module_inception, reason = "the file is named after its type")]
+mod runtime;
 mod scheduler;
+mod task;
+mod task_table;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code))]
+pub(crate) mod threadless;
 mod threads;
-mod turn;
 mod wait_queue;
 
-pub(crate) use connection::{Connection, TurnEnd};
 pub(crate) use event_loop::EventLoop;
-pub(crate) use job::{Job, JobKind};
-pub(crate) use job_queue::Ticket;
-pub(crate) use poller::{AcceptOutcome, Acceptor};
+pub(crate) use job_queue::{JobKind, Ticket};
 pub(crate) use pool::PoolLimits;
-pub(crate) use scheduler::{Polls, Scheduler};
-pub(crate) use threads::{Runtime, RuntimeSetup};
-pub(crate) use turn::Turn;
+pub(crate) use runtime::{AcceptOutcome, Acceptor, Runtime};
+pub(crate) use scheduler::Scheduler;
+pub(crate) use task::{Next, Task, Turn};
+pub(crate) use threads::{ThreadSetup, Threads};
 pub(crate) use wait_queue::{Arrival, WaitQueue};

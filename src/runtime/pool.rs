@@ -3,26 +3,24 @@
 //! A job runs only under a permit, and there are as many permits as there are threads beyond the
 //! roles. So however many jobs block, each role finds a thread, and probes are answered.
 //!
-//! Wake-ups are chained: at most one is in flight, and a thread that takes a task and leaves others
+//! Wake-ups are chained: at most one is in flight, and a thread that takes a duty and leaves others
 //! behind wakes one more. A batch of quick jobs thus costs one wake-up, and a batch of slow ones
 //! still gets a thread for each.
 
 use std::io;
-use std::sync::{OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::alarm::Alarm;
 use super::concurrency::Sample;
-use super::job::JobKind;
-use super::job_queue::{JobQueue, RunId, Started, Ticket};
+use super::job_queue::{JobKind, JobQueue, RunId, Started, Ticket};
 use super::primitives::thread::{self, Thread};
-use super::primitives::{Condvar, Mutex, MutexGuard, lock};
+use super::primitives::{Mutex, MutexGuard, lock};
 use crate::os::ThreadId;
 
 /// How long a thread that was started on demand outlives the demand.
 const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(10);
 
-/// Starts a thread that calls [`Pool::next_task`] until that returns `None`.
+/// Starts a thread that calls [`Pool::await_duty`] until that returns `None`.
 pub(super) type StartThread = Box<dyn Fn() -> io::Result<()> + Send + Sync>;
 
 #[derive(Clone, Copy, Debug)]
@@ -37,76 +35,70 @@ pub(crate) struct PoolLimits {
 
 pub(super) struct Pool<T> {
     limits: PoolLimits,
-    start_thread: OnceLock<StartThread>,
     /// Taken after a loop's lock and before a mailbox's.
     state: Mutex<PoolState<T>>,
-    thread_exited: Condvar,
     /// Rung when there is something for the monitor to watch.
     pub monitor_alarm: Alarm,
 }
 
 struct PoolState<T> {
     queue: JobQueue<T>,
+    /// `None` before the pool starts, and after it has stopped.
+    start_thread: Option<StartThread>,
     /// The indices of the loops that need a polling thread.
     vacant_roles: Vec<usize>,
     free_permits: usize,
     threads: usize,
     /// The last one ran most recently, and has the warmest cache.
     idle: Vec<Thread>,
-    /// A thread has been woken or started, and has not yet looked for a task.
+    /// A thread has been woken or started, and has not yet looked for a duty.
     wake_in_flight: bool,
     /// When a job last began or ended.
     last_progress: Instant,
-    is_stopped: bool,
 }
 
-pub(super) enum Task<T> {
+pub(super) enum Duty<T> {
     /// Hold the polling role of the loop with this index.
     Poll(usize),
     /// Run this job. It comes with a permit, which [`Pool::finish`] returns.
     Run(Started<T>),
 }
 
-/// The outcome of [`Pool::submit`].
-pub(super) struct Submitted<T> {
-    /// `None` if the new job itself was refused.
-    pub ticket: Option<Ticket>,
-    /// The job that a full queue has refused: the new one, or one that had waited.
-    pub refused: Option<T>,
-}
-
-/// How busy the pool is.
-pub(super) struct PoolLoad {
+/// How busy the workers are.
+pub(crate) struct Load {
     pub running: usize,
+    /// The new jobs that wait.
+    #[cfg_attr(not(any(test, feature = "metrics")), expect(dead_code))]
     pub waiting: usize,
+    /// When a job last began or ended.
     pub last_progress: Instant,
 }
 
+impl<T> PoolState<T> {
+    fn is_stopped(&self) -> bool {
+        self.start_thread.is_none()
+    }
+}
+
 impl<T> Pool<T> {
-    pub fn new(limits: PoolLimits) -> Self {
+    pub fn new(limits: PoolLimits, now: Instant) -> Self {
         let state = PoolState {
             queue: JobQueue::new(limits.cpus),
+            start_thread: None,
             vacant_roles: (0..limits.loops).collect(),
             free_permits: 0,
             threads: 0,
             idle: Vec::new(),
             wake_in_flight: false,
-            last_progress: Instant::now(),
-            is_stopped: false,
+            last_progress: now,
         };
-        Self {
-            limits,
-            start_thread: OnceLock::new(),
-            state: Mutex::new(state),
-            thread_exited: Condvar::new(),
-            monitor_alarm: Alarm::default(),
-        }
+        Self { limits, state: Mutex::new(state), monitor_alarm: Alarm::default() }
     }
 
     /// Starts the threads that are always there.
     pub fn start(&self, start_thread: StartThread) -> io::Result<()> {
-        self.start_thread.get_or_init(|| start_thread);
         let mut state = lock(&self.state);
+        state.start_thread = Some(start_thread);
         (0..self.fewest_threads()).try_for_each(|_| self.add_thread(&mut state))
     }
 
@@ -116,7 +108,7 @@ impl<T> Pool<T> {
     }
 
     fn add_thread(&self, state: &mut PoolState<T>) -> io::Result<()> {
-        self.start_thread.get().ok_or(io::ErrorKind::NotConnected)?()?;
+        state.start_thread.as_ref().ok_or(io::ErrorKind::NotConnected)?()?;
         state.threads += 1;
         if state.threads > self.limits.loops {
             state.free_permits += 1;
@@ -124,15 +116,18 @@ impl<T> Pool<T> {
         Ok(())
     }
 
-    /// Queues a job. It wakes nobody: call [`Self::wake_worker`] after a batch. `running_inline` jobs
+    /// Queues a job. It wakes nobody: call [`Self::wake_worker`] after a round. `running_inline` jobs
     /// are running that the pool did not start.
+    ///
+    /// Returns the job's ticket, and the job that a full queue has refused: either one that had
+    /// waited, or the new one, which then has no ticket.
     pub fn submit(
         &self,
         job: T,
         kind: JobKind,
         running_inline: usize,
         now: Instant,
-    ) -> Submitted<T> {
+    ) -> (Option<Ticket>, Option<T>) {
         let queue = &mut lock(&self.state).queue;
         let room = self.limits.workers.saturating_add(self.limits.queued);
         let is_full = queue.waiting() + queue.running() + running_inline >= room;
@@ -140,10 +135,10 @@ impl<T> Pool<T> {
         if is_full && matches!(kind, JobKind::New { .. }) {
             refused = queue.evict_for(kind);
             if refused.is_none() {
-                return Submitted { ticket: None, refused: Some(job) };
+                return (None, Some(job));
             }
         }
-        Submitted { ticket: Some(queue.push(job, kind, now)), refused }
+        (Some(queue.push(job, kind, now)), refused)
     }
 
     /// Takes a job back, unless it has left the queue.
@@ -172,7 +167,9 @@ impl<T> Pool<T> {
             self.monitor_alarm.ring();
         }
         let has_vacant_role = !state.vacant_roles.is_empty();
-        if state.wake_in_flight || state.is_stopped || !(has_vacant_role || state.queue.can_start())
+        if state.wake_in_flight
+            || state.is_stopped()
+            || !(has_vacant_role || state.queue.can_start())
         {
             return;
         }
@@ -192,12 +189,12 @@ impl<T> Pool<T> {
     /// jobs wait for those that it has.
     fn grow(&self, state: &mut PoolState<T>) {
         let has_room = state.threads.saturating_sub(self.limits.loops) < self.limits.workers;
-        if has_room && state.queue.can_start() && !state.wake_in_flight && !state.is_stopped {
+        if has_room && state.queue.can_start() && !state.wake_in_flight {
             state.wake_in_flight = self.add_thread(state).is_ok();
         }
     }
 
-    /// Takes a permit under which a polling thread runs a batch of jobs inline. The last permit
+    /// Takes a permit under which a polling thread runs the inline jobs of a round. The last permit
     /// belongs to the jobs that wait, so they are passed only while there are workers to spare.
     pub fn acquire_permit(&self, now: Instant) -> bool {
         let mut state = lock(&self.state);
@@ -218,7 +215,7 @@ impl<T> Pool<T> {
     }
 
     /// Ends a job, returns its permit, and says how long it ran. It wakes nobody, because the caller
-    /// goes on to [`Self::next_task`].
+    /// goes on to [`Self::await_duty`].
     pub fn finish(&self, id: RunId, now: Instant) -> Duration {
         let mut state = lock(&self.state);
         state.free_permits += 1;
@@ -226,32 +223,28 @@ impl<T> Pool<T> {
         state.queue.finish(id, now)
     }
 
-    /// Blocks until there is a task for this thread, or returns `None` if the thread is to end.
-    pub fn next_task(&self, thread_id: Option<ThreadId>, is_first_call: bool) -> Option<Task<T>> {
+    /// Blocks until there is a duty for this thread, or returns `None` if the thread is to end.
+    pub fn await_duty(
+        &self,
+        thread_id: Option<ThreadId>,
+        is_first_call: bool,
+        clock: impl Fn() -> Instant,
+    ) -> Option<Duty<T>> {
         let mut was_woken = is_first_call;
         let mut idle_since = None;
         let mut state = lock(&self.state);
         loop {
-            if was_woken {
-                state.wake_in_flight = false;
-            }
-            let now = Instant::now();
-            if let Some(task) = self.take_task(&mut state, thread_id, now) {
+            let now = clock();
+            if let Some(duty) = self.take_duty(&mut state, thread_id, was_woken, now) {
                 self.wake_one(state);
-                return Some(task);
-            }
-            // Another thread may have taken the permit that this one was woken for.
-            self.grow(&mut state);
-            if state.queue.holds_jobs_back() {
-                self.monitor_alarm.ring();
+                return Some(duty);
             }
 
             let is_surplus = state.threads > self.fewest_threads();
             let has_expired = now - *idle_since.get_or_insert(now) >= IDLE_THREAD_LIFETIME;
-            if state.is_stopped || (is_surplus && has_expired && state.free_permits > 0) {
+            if state.is_stopped() || (is_surplus && has_expired && state.free_permits > 0) {
                 state.free_permits = state.free_permits.saturating_sub(1);
                 state.threads -= 1;
-                self.thread_exited.notify_all();
                 return None;
             }
 
@@ -273,16 +266,42 @@ impl<T> Pool<T> {
         }
     }
 
-    fn take_task(
+    /// Like [`Self::await_duty`], for a caller that plays all of the threads and so never waits.
+    #[cfg(any(test, fuzzing))]
+    pub fn look_for_duty(&self, thread_id: Option<ThreadId>, now: Instant) -> Option<Duty<T>> {
+        let mut state = lock(&self.state);
+        loop {
+            if let Some(duty) = self.take_duty(&mut state, thread_id, true, now) {
+                self.wake_one(state);
+                return Some(duty);
+            }
+            // If a thread has just been started, the caller plays that one too.
+            if !state.wake_in_flight {
+                return None;
+            }
+        }
+    }
+
+    /// Takes a vacant role, or else a job. If there is neither, it calls whoever can make a job start.
+    fn take_duty(
         &self,
         state: &mut PoolState<T>,
         thread_id: Option<ThreadId>,
+        was_woken: bool,
         now: Instant,
-    ) -> Option<Task<T>> {
-        if let Some(loop_index) = state.vacant_roles.pop() {
-            return Some(Task::Poll(loop_index));
+    ) -> Option<Duty<T>> {
+        if was_woken {
+            state.wake_in_flight = false;
         }
-        if state.is_stopped || state.free_permits == 0 {
+        if let Some(loop_index) = state.vacant_roles.pop() {
+            return Some(Duty::Poll(loop_index));
+        }
+        if state.is_stopped() || state.free_permits == 0 || !state.queue.can_start() {
+            // Another thread may have taken the permit that this one was woken for.
+            self.grow(state);
+            if state.queue.holds_jobs_back() {
+                self.monitor_alarm.ring();
+            }
             return None;
         }
         let started = state.queue.start(thread_id, now)?;
@@ -291,7 +310,7 @@ impl<T> Pool<T> {
         if state.queue.job_needs_watching(&started.id) {
             self.monitor_alarm.ring();
         }
-        Some(Task::Run(started))
+        Some(Duty::Run(started))
     }
 
     pub fn needs_watching(&self) -> bool {
@@ -311,29 +330,24 @@ impl<T> Pool<T> {
         self.wake_worker();
     }
 
-    pub fn load(&self) -> PoolLoad {
+    /// `running_inline` jobs are running that the pool did not start.
+    pub fn load(&self, running_inline: usize) -> Load {
         let PoolState { queue, last_progress, .. } = &*lock(&self.state);
-        PoolLoad {
-            running: queue.running(),
-            waiting: queue.waiting(),
-            last_progress: *last_progress,
-        }
+        let running = queue.running() + running_inline;
+        Load { running, waiting: queue.waiting(), last_progress: *last_progress }
     }
 
-    /// Tells the threads to end, and drops the jobs that wait.
-    pub fn tell_threads_to_end(&self) {
+    /// Tells the threads and the monitor to end, and drops the jobs that wait.
+    pub fn stop(&self) {
         let mut state = lock(&self.state);
-        state.is_stopped = true;
+        let left_over = (state.start_thread.take(), state.queue.take_all());
         state.idle.iter().for_each(Thread::unpark);
-        let never_run = state.queue.take_all();
         drop(state);
-        drop(never_run);
+        self.monitor_alarm.ring();
+        drop(left_over);
     }
 
-    /// Returns whether every thread has ended within `timeout`.
-    pub fn await_threads(&self, timeout: Duration) -> bool {
-        let state = lock(&self.state);
-        let waited = self.thread_exited.wait_timeout_while(state, timeout, |it| it.threads > 0);
-        waited.unwrap_or_else(PoisonError::into_inner).0.threads == 0
+    pub fn is_stopped(&self) -> bool {
+        lock(&self.state).is_stopped()
     }
 }

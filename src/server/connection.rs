@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::os::fd::RawFd;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
@@ -13,11 +13,11 @@ use super::app::App;
 use super::client::Client;
 use super::context::Context;
 use super::exchange::Summary;
-use super::job::{Job, JobOutput, Turn};
+use super::job::{Job, JobOutput, Turn, TurnEnd};
 use super::protocol::{ConnectionParts, Protocol, Stop};
 use crate::logging;
 use crate::os::{Readiness, Transport};
-use crate::runtime::{self, TurnEnd};
+use crate::runtime::{Next, Task};
 use crate::sync::catch_panic;
 
 /// The most steps that one connection takes before the others get their turns.
@@ -28,6 +28,7 @@ pub(super) struct Connection {
     /// counts against the limit and holds up a drain.
     protocol: Option<Protocol>,
     parts: ConnectionParts,
+    deadline: Option<Instant>,
     /// This comes last, so that the socket is closed before the connection stops counting.
     _slot: ConnectionSlot,
 }
@@ -47,7 +48,7 @@ impl Connection {
         let transport = Transport::new(new.socket, new.peer.is_some());
         let client = Arc::new(Client::new(new.peer, transport.socket_handle(), app.clone()));
         let parts = ConnectionParts::new(transport, client, new.surplus_over, new.retires_at);
-        Self { protocol: Some(Protocol::new(app)), parts, _slot: new.slot }
+        Self { protocol: Some(Protocol::new(app)), parts, deadline: None, _slot: new.slot }
     }
 
     /// Lists what is open on this connection.
@@ -101,9 +102,11 @@ impl Connection {
     }
 }
 
-impl runtime::Connection for Connection {
+impl Task for Connection {
     type Job = Job;
-    type Context = Context;
+    type Output = JobOutput;
+    type Shared = App;
+    type Local = Context;
 
     fn descriptor(&self) -> Option<RawFd> {
         self.protocol.as_ref().map(|_| self.parts.transport.descriptor())
@@ -118,6 +121,39 @@ impl runtime::Connection for Connection {
         }
     }
 
+    fn advance(
+        &mut self,
+        output: Option<JobOutput>,
+        context: &mut Context,
+        turn: &mut Turn<'_>,
+    ) -> Next {
+        if let Some(output) = output {
+            self.deliver(output);
+        }
+        match self.take_guarded_turn(context, turn) {
+            TurnEnd::Wait(deadline) => {
+                self.deadline = deadline;
+                Next::Wait
+            }
+            TurnEnd::Yield => Next::Yield,
+            TurnEnd::Close => Next::Close,
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    fn run(job: Job, app: &App, waited: Duration) -> JobOutput {
+        job.run(app, waited)
+    }
+
+    fn refuse(job: Job) -> JobOutput {
+        job.refuse()
+    }
+}
+
+impl Connection {
     fn deliver(&mut self, JobOutput { exchange: id, outcome }: JobOutput) {
         #[cfg(feature = "websocket")]
         if let Some(Protocol::WebSocket(driver)) = &mut self.protocol {
@@ -130,7 +166,7 @@ impl runtime::Connection for Connection {
         }
     }
 
-    fn advance(&mut self, context: &mut Context, turn: &mut Turn<'_>) -> TurnEnd {
+    fn take_guarded_turn(&mut self, context: &mut Context, turn: &mut Turn<'_>) -> TurnEnd {
         catch_panic(|| self.take_turn(context, turn)).unwrap_or_else(|panic| {
             logging::error!("a connection was closed, as its turn {}", panic.escape_debug());
             self.parts.transport.abort();
@@ -138,9 +174,7 @@ impl runtime::Connection for Connection {
             catch_panic(|| self.close(context, turn)).unwrap_or(TurnEnd::Close)
         })
     }
-}
 
-impl Connection {
     fn take_turn(&mut self, context: &mut Context, turn: &mut Turn<'_>) -> TurnEnd {
         self.parts.ended.retain_mut(|exchange| !exchange.poll_ended(context, turn));
         let end = self.drive_protocol(context, turn);

@@ -14,7 +14,6 @@ use super::builtin::Builtins;
 use super::connection::Connection;
 use super::context::Context;
 use super::exchange::Summary;
-use super::job::Job;
 use super::meter::{Meter, Series};
 #[cfg(feature = "tls")]
 use super::protocol::ALPN_PROTOCOLS;
@@ -24,12 +23,13 @@ use crate::lifecycle::{Lifecycle, ShutdownView, WorkKind};
 #[cfg(feature = "tls")]
 use crate::os::tls::TlsService;
 use crate::os::{DeliveryCheck, Listener, ListenerRole};
-use crate::runtime::{self, Polls, Runtime, RuntimeSetup, Scheduler};
+use crate::runtime::{self, Runtime, Scheduler, ThreadSetup, Threads};
 
 pub(super) struct Frontend {
     pub app: Arc<App>,
     pub admission: Arc<Admission>,
-    pub runtime: Runtime<Connection>,
+    pub runtime: Arc<Runtime<Connection>>,
+    pub threads: Threads<Connection>,
 }
 
 /// What both frontends of a server are started with.
@@ -47,14 +47,14 @@ pub(super) struct FrontendSetup {
     pub listeners: Vec<Listener>,
     pub limits: Limits,
     pub connection_limit: ConnectionLimit,
-    pub scheduler: (Arc<Scheduler<Job>>, Polls),
+    pub scheduler: Arc<Scheduler<Connection>>,
     /// Where its requests are counted, if anywhere.
     pub series: Option<Arc<Series>>,
 }
 
 impl Frontend {
     pub fn start(setup: FrontendSetup, common: &Common<'_>) -> io::Result<Self> {
-        let FrontendSetup { role, limits, scheduler: (scheduler, polls), .. } = setup;
+        let FrontendSetup { role, limits, scheduler, .. } = setup;
         let app = Arc::new(App {
             role,
             routes: OnceLock::new(),
@@ -89,20 +89,21 @@ impl Frontend {
             Context::new(app.clone(), admission.clone(), common.builtins.clone(), meter)
         };
         let (life, warnings) = (common.life.clone(), common.warnings.clone());
-        let runtime = Runtime::start(RuntimeSetup {
-            thread_name: if app.is_admin() { "lameduck-admin" } else { "lameduck" },
-            scheduler,
-            polls,
-            contexts: (0..limits.loops).map(context).collect(),
-            acceptors,
-            environment: app.clone(),
-            needs_monitor: !app.is_admin(),
-            on_failure: Box::new(move |fault| life.fail(format!("an event loop, which {fault}"))),
-            on_out_of_threads: Box::new(move |error| {
-                warnings.warn("out of threads, so requests wait", error, Instant::now());
-            }),
-        })?;
-        Ok(Self { app, admission, runtime })
+        let runtime = Runtime::new(scheduler, app.clone(), context, acceptors);
+        let threads = Threads::start(
+            &runtime,
+            ThreadSetup {
+                name: if app.is_admin() { "lameduck-admin" } else { "lameduck" },
+                needs_monitor: !app.is_admin(),
+                on_failure: Box::new(move |fault| {
+                    life.fail(format!("an event loop, which {fault}"))
+                }),
+                on_out_of_threads: Box::new(move |error| {
+                    warnings.warn("out of threads, so requests wait", error, Instant::now());
+                }),
+            },
+        )?;
+        Ok(Self { app, admission, runtime, threads })
     }
 
     /// Lists what is open on every connection, as far as the event loops know. A queued request counts

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::num::NonZero;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::Method;
 use socket2::Socket;
@@ -15,13 +15,14 @@ use super::admission::Charge;
 use super::app::App;
 #[cfg(feature = "websocket")]
 use super::callback_job::CallbackJob;
+use super::connection::Connection;
 use super::rejections::{CLIENT_GAVE_UP, NO_MEMORY, QUEUE_FULL, STOPPING};
 use super::writer_pipe::{self, PipeWriter};
 use crate::app::{
     Body, EndCallbacks, Ending, EndpointId, FileBody, Peer, Reader, Rejection, Request, Response,
     Writer, drop_catching_panic,
 };
-use crate::runtime;
+use crate::runtime::{self, JobKind, Ticket};
 
 /// The most that is taken from a reader at once.
 const READ_SIZE: usize = 64 << 10;
@@ -102,11 +103,17 @@ pub(super) struct Handled {
     pub queue_wait: Duration,
 }
 
-impl runtime::Job for Job {
-    type Output = JobOutput;
-    type Environment = App;
+impl Job {
+    /// Returns a ticket if the job waits in the queue.
+    pub fn spawn(self, kind: JobKind, turn: &mut Turn<'_>) -> Option<Ticket> {
+        if kind.may_run_inline() && turn.may_run_inline() {
+            turn.run_inline(self);
+            return None;
+        }
+        turn.submit(self, kind)
+    }
 
-    fn run(self, app: &App, waited: Duration) -> JobOutput {
+    pub fn run(self, app: &App, waited: Duration) -> JobOutput {
         let outcome = match self.work {
             Work::Handle(call) => handle(call, app, waited),
             Work::Read(reader) => read(reader, app),
@@ -130,7 +137,7 @@ impl runtime::Job for Job {
         JobOutput { exchange: self.exchange, outcome }
     }
 
-    fn refuse(self) -> JobOutput {
+    pub fn refuse(self) -> JobOutput {
         let Work::Handle(call) = self.work else { unreachable!("only new work is refused") };
         let outcome = Outcome::NotHandled(call.request, QUEUE_FULL);
         JobOutput { exchange: self.exchange, outcome }
@@ -263,4 +270,13 @@ fn send_file(body: &mut FileBody, socket: &Socket) -> io::Result<bool> {
 }
 
 /// What a connection can ask of the runtime during its turn.
-pub(super) type Turn<'a> = runtime::Turn<'a, Job>;
+pub(super) type Turn<'a> = runtime::Turn<'a, Connection>;
+
+/// Why a connection has ended its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum TurnEnd {
+    /// It waits for an event, a job's output or its waker, and at most until this time.
+    Wait(Option<Instant>),
+    Yield,
+    Close,
+}

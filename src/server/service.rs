@@ -50,9 +50,9 @@ impl RunningServer {
         let shutdown = life.new_view();
         let warnings = Arc::new(Warnings::default());
         let series = (!admin_listeners.is_empty()).then(|| Arc::new(Series::new()));
-        let scheduler = Scheduler::new(pool_limits(&limits))?;
+        let scheduler = Scheduler::new(pool_limits(&limits), Instant::now());
         let builtins =
-            Arc::new(Builtins::new(config, &limits, life, &shutdown, &scheduler.0, &warnings));
+            Arc::new(Builtins::new(config, &limits, life, &shutdown, &scheduler, &warnings));
         let common =
             Common { config, life, shutdown: &shutdown, builtins: &builtins, warnings: &warnings };
 
@@ -72,7 +72,7 @@ impl RunningServer {
         let admin = series.clone().map(|series| {
             let pages =
                 admin::routes(app.clone(), series, limits, life.clone(), config.token.clone());
-            start_admin(admin_listeners, pages, limits, &common).inspect_err(|_| app.runtime.stop())
+            start_admin(admin_listeners, pages, limits, &common).inspect_err(|_| app.threads.stop())
         });
         let admin = admin.transpose()?;
         Ok(Self { shutdown, app, admin, app_listeners: listener_handles, builtins, series })
@@ -100,13 +100,13 @@ impl RunningServer {
 
     /// Closes every listener and connection at once, and ends the threads.
     pub fn stop(&self) {
-        self.frontends().for_each(|frontend| frontend.runtime.stop());
+        self.frontends().for_each(|frontend| frontend.threads.stop());
         #[cfg(feature = "tls")]
         self.app.app.tls.iter().for_each(|tls| tls.stop());
     }
 
     pub fn has_stopped(&self) -> bool {
-        self.app.runtime.has_stopped()
+        self.app.threads.has_stopped()
     }
 }
 
@@ -138,7 +138,7 @@ fn start_admin(
         listeners,
         limits,
         connection_limit: ConnectionLimit::Fixed(ADMIN_CONNECTIONS),
-        scheduler: Scheduler::new(pool_limits(&limits))?,
+        scheduler: Scheduler::new(pool_limits(&limits), Instant::now()),
         series: None,
     };
     let admin = Frontend::start(setup, common)?;

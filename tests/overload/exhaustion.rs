@@ -173,16 +173,3 @@ fn a_soft_limit_on_descriptors_is_raised() {
     clients.iter_mut().for_each(|client| assert_eq!(client.reply().unwrap().status, 200));
     assert_eq!(clients[0].get("/").unwrap().status, 200, "the first was not closed for room");
 }
-
-#[test]
-#[ignore = "slow"]
-fn under_a_limit_on_address_space_the_pool_stops_short_of_an_abort() {
-    let _turn = take_turn();
-    let mut server = under_ulimit("-v 524288");
-    let clients = crowd(server.addr, 300, "GET /sleep?ms=10 HTTP/1.1\r\nHost: a\r\n\r\n");
-    server.await_log("address space");
-    assert_eq!(Client::connect(server.addr).post("/echo", vec![0; 2 * MIB]).unwrap().status, 200);
-    clients.into_iter().for_each(|mut client| assert_eq!(client.reply().unwrap().status, 200));
-    server.signal(Signal::TERM);
-    assert!(server.wait().success());
-}

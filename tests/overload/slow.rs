@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use lameduck::http::Method;
 use lameduck::{Response, Router};
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, Signal, getrlimit};
 
 use crate::{MIB, NO_TIMEOUTS, assert_probes_pass, crowd, narrow, post_head, take_turn};
 use support::await_all_read;
@@ -174,4 +174,21 @@ fn a_client_that_pipelines_for_ever_and_reads_nothing_is_held_back_and_then_rese
             scope.spawn(move || check(target));
         }
     });
+}
+
+#[test]
+fn a_pause_of_the_server_times_out_no_client_whose_bytes_came_in_time() {
+    let _turn = take_turn();
+    let server = Testbed::start(&[("HEADER_TIMEOUT", "2s"), ("LOOPS", "1")]);
+    // They are more than one poll reports.
+    let mut clients = crowd(server.addr, 300, "GET / HTTP/1.1\r\n");
+    await_all_read(server.addr);
+    server.signal(Signal::STOP);
+    eventually("the server has stopped", || {
+        fs::read_to_string(format!("/proc/{}/stat", server.id())).unwrap().contains(") T")
+    });
+    clients.iter_mut().for_each(|client| _ = client.send("Host: a\r\n\r\n").unwrap());
+    thread::sleep(ms(2100));
+    server.signal(Signal::CONT);
+    clients.iter_mut().for_each(|client| assert_eq!(client.reply().unwrap().status, 200));
 }

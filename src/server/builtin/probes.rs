@@ -11,7 +11,7 @@ use crate::app::{Request, Response};
 use crate::config::Probe;
 use crate::lifecycle::{Check, Lifecycle, ShutdownView, State};
 use crate::runtime::Scheduler;
-use crate::server::job::Job;
+use crate::server::connection::Connection;
 use crate::server::warnings::Warnings;
 
 pub(super) struct Probes {
@@ -25,7 +25,7 @@ pub(super) struct Probes {
 pub(super) struct PoolWatchdog {
     pub timeout: Duration,
     pub workers: usize,
-    pub scheduler: Arc<Scheduler<Job>>,
+    pub scheduler: Arc<Scheduler<Connection>>,
 }
 
 impl Probes {

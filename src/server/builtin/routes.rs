@@ -12,7 +12,7 @@ use crate::config::{Config, Limits, Probe};
 use crate::lifecycle::{Check, Lifecycle, ShutdownView};
 use crate::os::ListenerRole;
 use crate::runtime::Scheduler;
-use crate::server::job::Job;
+use crate::server::connection::Connection;
 use crate::server::warnings::Warnings;
 
 pub(in crate::server) struct Builtins {
@@ -28,7 +28,7 @@ impl Builtins {
         limits: &Limits,
         life: &Lifecycle,
         shutdown: &ShutdownView,
-        app_scheduler: &Arc<Scheduler<Job>>,
+        app_scheduler: &Arc<Scheduler<Connection>>,
         warnings: &Arc<Warnings>,
     ) -> Self {
         let pool_watchdog = limits.pool_watchdog.map(|timeout| PoolWatchdog {

@@ -100,7 +100,7 @@ impl Inbox {
             let notices = std::mem::take(&mut self.notices);
             let work = Work::CallBack(CallbackJob { callback: self.callback.take(), notices });
             let kind = JobKind::Continuation { may_run_inline: true };
-            turn.spawn(Job { exchange: self.exchange, work }, kind);
+            Job { exchange: self.exchange, work }.spawn(kind, turn);
         }
     }
 

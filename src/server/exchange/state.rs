@@ -212,7 +212,7 @@ impl Exchange {
         turn: &mut Turn<'_>,
     ) -> Option<Ticket> {
         self.has_job = true;
-        turn.spawn(Job { exchange: self.id, work }, kind)
+        Job { exchange: self.id, work }.spawn(kind, turn)
     }
 
     /// Takes the handler's job out of the queue. Returns false if it has begun, or there is none.

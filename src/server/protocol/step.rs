@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 #[cfg(feature = "websocket")]
 use super::output::Output;
-use crate::runtime::TurnEnd;
 #[cfg(feature = "tls")]
 use crate::server::exchange::Exchange;
 #[cfg(feature = "websocket")]
 use crate::server::exchange::Upgraded;
+use crate::server::job::TurnEnd;
 
 /// `Continue` means that the driver made progress and can take another step.
 pub(super) type Step = ControlFlow<Stop>;

@@ -22,9 +22,9 @@ use crate::app::{Feed, FeedOutput};
 use crate::http1::Pace;
 use crate::lifecycle::WorkKind;
 use crate::proto::websocket::{Failure, InputEnd, Wait};
-use crate::runtime::TurnEnd;
 use crate::server::context::Context;
 use crate::server::exchange::{Inbox, SocketExchange, StreamSchedule, Summary, Upgraded};
+use crate::server::job::TurnEnd;
 use crate::server::job::{Outcome, SMALL_BODY, Turn};
 
 /// How long a socket that is being closed waits for a client that makes no progress.
