@@ -89,8 +89,17 @@ impl Lifecycle {
     }
 
     /// Blocks until the lifecycle has [Stopped](State::Stopped).
+    ///
+    /// If the program has bound servers and dropped them all, and no drain has begun, nothing is
+    /// listening. This then starts the drain itself, and the report is unclean and says why.
     pub fn wait(&self) -> Report {
         self.0.status.set_awaited();
+        if !self.is_draining() && self.0.servers.are_all_dropped() {
+            let what = "the service, because every `Server` was dropped before `Lifecycle::wait`; \
+                        keep each in a variable until that returns";
+            teardown::report_abandoned(&self.0.status, what.into());
+            self.drain_because(Cause::NoServer);
+        }
         self.wait_for(State::Draining);
         // The drain has a thread of its own, unless the process could start no more.
         self.drive();

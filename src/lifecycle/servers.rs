@@ -122,6 +122,13 @@ impl Servers {
         }
     }
 
+    /// Whether there have been servers, and each has been dropped.
+    pub fn are_all_dropped(&self) -> bool {
+        let inner = lock(&self.inner);
+        !inner.attached.is_empty()
+            && inner.attached.iter().all(|(view, _)| view.has(flag::CLOSE_ADMIN))
+    }
+
     pub fn refresh(&self) {
         self.list().iter().for_each(|server| server.service.refresh());
     }

@@ -57,6 +57,8 @@ pub(crate) enum Cause {
     /// A successor is Ready on the same listeners.
     Reload,
     Failure,
+    /// The program waits for a signal, but has dropped every server.
+    NoServer,
     /// `testing::Drain`, which drives the drain itself.
     Test,
 }
@@ -70,6 +72,7 @@ impl Cause {
             Self::Call => "drain()",
             Self::Reload => "a reload",
             Self::Failure => "a failure",
+            Self::NoServer => "no server is left",
             Self::Test => "a test",
         }
     }
@@ -92,7 +95,7 @@ impl Urgency {
     /// The urgency once `cause` has asked for the drain, whether or not it was the first to ask.
     pub fn after(self, cause: Cause) -> Self {
         match (cause, self) {
-            (Cause::Interrupt | Cause::Test, Self::Normal) => Self::SkipWaits,
+            (Cause::Interrupt | Cause::NoServer | Cause::Test, Self::Normal) => Self::SkipWaits,
             (Cause::Interrupt, _) => Self::CleanUpOnly,
             (Cause::Failure, _) => self.max(Self::AbandonWork),
             _ => self,

@@ -148,6 +148,27 @@ fn dropping_a_server_with_a_stuck_handler_returns_and_makes_the_report_unclean()
 }
 
 #[test]
+fn waiting_when_every_server_was_dropped_stops_with_a_report_that_says_so() {
+    let config = Config::default().addr(([127, 0, 0, 1], 0));
+    let life = Lifecycle::new(&config);
+    let (closed, is_closed) = mpsc::channel();
+    life.on_stop("database", move |_| Ok(closed.send(())?));
+    Server::bind(&config, &life).unwrap().serve(hello()).unwrap();
+    let job = life.hold("job");
+
+    let waiting = thread::spawn({
+        let life = life.clone();
+        move || life.wait()
+    });
+    eventually("a drain begins", || life.state() >= State::Draining);
+    drop(job);
+    let report = waiting.join().unwrap();
+    let [cause] = Vec::from_iter(report.abandoned())[..] else { panic!("{report}") };
+    assert!(cause.contains("every `Server` was dropped"), "{cause}");
+    assert!(is_closed.try_recv().is_ok());
+}
+
+#[test]
 fn a_server_that_cannot_bind_does_not_keep_the_lifecycle_from_being_ready() {
     let life = Lifecycle::new(&config());
     let server = Server::bind(&config(), &life).unwrap();
