@@ -95,6 +95,17 @@ fn extensions(
     ])
 }
 
+/// The observers of this build, for a new lifecycle.
+fn observers() -> Vec<Box<dyn lifecycle::Observer>> {
+    vec![
+        Box::new(os::HostObserver::default()),
+        #[cfg(feature = "metrics")]
+        Box::new(metrics::LifecycleSeries::new()),
+        #[cfg(feature = "tracing")]
+        Box::new(trace::DrainTrace::default()),
+    ]
+}
+
 /// The manual's code is compiled and run with the doctests, each page with the features that it needs.
 #[cfg(doctest)]
 mod manual {

@@ -201,8 +201,8 @@ impl Config {
         self
     }
 
-    /// `LAMEDUCK_GRACE`: the platform's time between SIGTERM and SIGKILL. The default is 30 s.
-    /// While it is unset, a drain also fits its waits into the default of the [`Platform`].
+    /// `LAMEDUCK_GRACE`: the platform's time between SIGTERM and SIGKILL. The default is that of the
+    /// [`Platform`], or else 30 s.
     pub fn grace(mut self, grace: Duration) -> Self {
         self.grace = Some(grace);
         self
@@ -214,22 +214,22 @@ impl Config {
         self
     }
 
-    /// `LAMEDUCK_DRAIN_QUIET`: the time without a request that shows that load balancers have caught
-    /// up. By default it adapts to the recent traffic, and is at least 1 s.
+    /// `LAMEDUCK_DRAIN_QUIET`: the shortest silence that shows that load balancers have caught up.
+    /// Sparse traffic needs a longer one. The default is 1 s, and zero means no wait for traffic.
     pub fn drain_quiet(mut self, quiet: Duration) -> Self {
         self.drain_quiet = Some(quiet);
         self
     }
 
-    /// `LAMEDUCK_DRAIN_MAX`: when a drain stops accepting whatever the traffic. By default that is
-    /// half of the grace, or up to three quarters while requests keep coming.
+    /// `LAMEDUCK_DRAIN_MAX`: when a drain stops accepting at the latest. By default only the grace
+    /// limits that.
     pub fn drain_max(mut self, max: Duration) -> Self {
         self.drain_max = Some(max);
         self
     }
 
-    /// `LAMEDUCK_DRAIN_IDLE`: how long an idle connection stays usable after the listener has
-    /// closed. By default, idle connections are closed just before the listener.
+    /// `LAMEDUCK_DRAIN_IDLE`: how long a connection must have been idle before a drain closes it.
+    /// The default is 2 s.
     pub fn drain_idle(mut self, idle: Duration) -> Self {
         self.drain_idle = Some(idle);
         self

@@ -23,15 +23,16 @@ pub(crate) struct DrainSettings {
 /// The times of a drain, with the defaults filled in. Limits count from the start of the drain.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
-    /// The grace period that decides when work is abandoned.
+    /// The time from the stop signal to SIGKILL.
     pub grace: Duration,
-    /// The grace period that the waits are fitted into. It is shorter than `grace` on a platform
-    /// whose default is short, unless the settings show that the user has raised it.
-    pub expected_grace: Duration,
     pub min: Duration,
     pub quiet: Duration,
-    /// The limit for waiting on a guess. If it was set, it is the limit for accepting at all.
+    /// No listener stays open beyond this.
     pub max: Duration,
+    /// The longest wait for traffic while nothing shows that a load balancer is late.
+    pub guess_limit: Duration,
+    /// The longest wait for traffic that keeps coming.
+    longest_traffic_wait: Duration,
     pub idle: Duration,
     pub given: DrainSettings,
     pub platform: Platform,
@@ -57,23 +58,25 @@ impl Timing {
         let longest_wait = min.max(max).unwrap_or_default();
         let fits_waits = |grace: &Duration| longest_wait <= cut(*grace);
         let grace = bounded(given.grace)
+            .or(platform.default_grace().filter(fits_waits))
             .or(Some(DEFAULT_GRACE).filter(fits_waits))
             .unwrap_or(longest_wait * 2);
-        let expected_grace = platform
-            .default_grace()
-            .filter(|short| given.grace.is_none() && *short < grace && fits_waits(short))
-            .unwrap_or(grace);
-        let max = max.unwrap_or(match min {
-            // Leave the adaptive wait some room above a long minimum.
-            Some(min) if min >= expected_grace / 2 => (min + cut(expected_grace)) / 2,
-            _ => expected_grace / 2,
-        });
+        // A platform that allows more time for work gives no reason to wait longer for traffic.
+        let is_default_enough = given.grace.is_none() && fits_waits(&DEFAULT_GRACE);
+        let for_traffic = if is_default_enough { grace.min(DEFAULT_GRACE) } else { grace };
+        let guess_limit = match min {
+            // Leave the wait for a silence some room above a long minimum.
+            Some(min) if min >= for_traffic / 2 => (min + cut(for_traffic)) / 2,
+            _ => for_traffic / 2,
+        };
+        let max = max.unwrap_or(Duration::MAX).min(cut(grace));
         Self {
             grace,
-            expected_grace,
-            min: min.unwrap_or(DEFAULT_MIN.min(max)),
+            min: min.unwrap_or(DEFAULT_MIN.min(guess_limit).min(max)),
             quiet: bounded(given.quiet).unwrap_or(DEFAULT_QUIET),
             max,
+            guess_limit: guess_limit.min(max),
+            longest_traffic_wait: guess_limit.max(for_traffic * 3 / 4),
             idle: bounded(given.idle).unwrap_or(DEFAULT_IDLE),
             given,
             platform,
@@ -95,24 +98,41 @@ impl Timing {
         self.cut() - self.grace / 20
     }
 
-    /// The latest that a request that `needs` this long may come, and still be answered with time
-    /// left for the clean-up in the expected grace.
-    pub fn expected_last_start(&self, needs: Duration) -> Duration {
-        cut(self.expected_grace).saturating_sub(needs.max(self.expected_grace / 20))
+    /// When the last endless stream ends, which leaves it time to close before the cut.
+    pub fn last_stream_end(&self) -> Duration {
+        self.longest_traffic_wait.min(self.last_start()) + self.grace / 40
     }
 
-    /// When a drain stops accepting whatever the traffic, if a request `needs` this long.
+    /// When a drain stops accepting whatever happens, if a request `needs` this long.
     pub fn accept_limit(&self, needs: Duration) -> Duration {
-        let limit = match self.given.max {
-            Some(_) => self.max,
-            None => self.max.max(self.expected_last_start(needs)),
-        };
-        limit.min(self.cut())
+        let last_start = self.last_start().min(self.cut().saturating_sub(needs));
+        last_start.clamp(self.guess_limit, self.max)
     }
 
-    /// Whether the grace is longer than its default only because the waits would not fit in that.
-    pub fn assumes_longer_grace(&self) -> bool {
-        self.given.grace.is_none() && self.grace > DEFAULT_GRACE
+    /// The same for a drain that waits for nothing but its traffic.
+    pub fn traffic_limit(&self, needs: Duration) -> Duration {
+        self.accept_limit(needs).min(self.longest_traffic_wait)
+    }
+
+    /// What the user should know of waits that are long for the grace.
+    pub fn warning(&self) -> Option<String> {
+        let usual_grace = self.platform.default_grace().unwrap_or(DEFAULT_GRACE);
+        if self.given.grace.is_none() && self.grace > usual_grace {
+            Some(format!(
+                "the drain's waits need a grace of {:?}; set LAMEDUCK_GRACE and the platform's \
+                 grace period to that",
+                self.grace
+            ))
+        } else if self.guess_limit > self.last_start() {
+            Some(format!(
+                "a drain may accept requests for {:?} and abandons them at {:?}; raise \
+                 LAMEDUCK_GRACE, or lower LAMEDUCK_DRAIN_MIN",
+                self.guess_limit,
+                self.cut()
+            ))
+        } else {
+            None
+        }
     }
 }
 
@@ -130,18 +150,27 @@ mod tests {
         Some(Duration::from_secs(seconds))
     }
 
-    /// The minimum, the limit for a guess, the limit for accepting, and the cut.
+    /// The minimum, the limit for a guess, the limit for traffic, and the cut.
     fn limits(given: DrainSettings, platform: Platform) -> [f64; 4] {
         let timing = Timing::new(given, platform);
-        [timing.min, timing.max, timing.accept_limit(Duration::ZERO), timing.cut()]
+        [timing.min, timing.guess_limit, timing.traffic_limit(Duration::ZERO), timing.cut()]
             .map(|time| time.as_secs_f64())
     }
 
     #[test]
-    fn a_short_platform_grace_shortens_the_waits_and_abandons_nothing_sooner() {
-        assert_eq!(limits(DrainSettings::default(), Platform::Systemd), [5.0, 15.0, 22.5, 24.0]);
-        assert_eq!(limits(DrainSettings::default(), Platform::Docker), [5.0, 5.0, 7.5, 24.0]);
-        assert_eq!(limits(DrainSettings::default(), Platform::Fly), [2.5, 2.5, 3.75, 24.0]);
+    fn the_platforms_grace_is_the_grace_and_a_long_one_adds_no_wait_for_traffic() {
+        assert_eq!(limits(DrainSettings::default(), Platform::None), [5.0, 15.0, 22.5, 24.0]);
+        assert_eq!(limits(DrainSettings::default(), Platform::Systemd), [5.0, 15.0, 22.5, 72.0]);
+        assert_eq!(limits(DrainSettings::default(), Platform::Docker), [5.0, 5.0, 7.5, 8.0]);
+        assert_eq!(limits(DrainSettings::default(), Platform::Fly), [2.5, 2.5, 3.75, 4.0]);
+    }
+
+    #[test]
+    fn a_maximum_only_ever_shortens_the_waits() {
+        for (max, expected) in [(3, [3.0; 3]), (20, [5.0, 15.0, 20.0]), (24, [5.0, 15.0, 22.5])] {
+            let given = DrainSettings { max: seconds(max), ..DrainSettings::default() };
+            assert_eq!(limits(given, Platform::None)[..3], expected);
+        }
     }
 
     #[test]

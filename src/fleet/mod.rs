@@ -17,6 +17,8 @@ mod goaway;
 mod provider;
 mod registration;
 mod registry;
+#[cfg(not(feature = "tracing"))]
+mod untraced;
 
 pub use balancer::{Balancer, BalancerBuilder};
 pub use discovery::Source;

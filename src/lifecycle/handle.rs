@@ -1,24 +1,25 @@
 //! [`Lifecycle`], as the app and the servers use it.
 
+use std::any::Any;
 use std::ffi::c_int;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
-use super::driver::Driver;
+use super::drain::Drain;
 use super::health::{Check, Gate, Watchdog};
 use super::holds::Hold;
-use super::hooks::Hook;
-use super::parts::Parts;
+use super::hooks::{self, Hook};
+use super::observer::Observer;
+use super::phase::{Cause, Phase, State};
 use super::report::Report;
 use super::service::Service;
-use super::state::{Cause, State, Step, Transition};
-use super::teardown;
-use super::view::{ShutdownView, flag};
+use super::shared::{Attached, Shared};
+use super::signals;
+use super::view::ShutdownView;
 use crate::app::Result;
 use crate::config::{Config, Probe};
 use crate::logging::{info, warn};
-use crate::sync::lock;
 
 /// The life of a service, from start-up to a drain that loses nothing.
 ///
@@ -26,43 +27,25 @@ use crate::sync::lock;
 /// [`Server::bind`](crate::Server::bind); other work attaches through [holds](Self::hold),
 /// [gates](Self::gate), [watchdogs](Self::watchdog) and [hooks](Self::on_stop).
 #[derive(Clone)]
-pub struct Lifecycle(Arc<Parts>);
+pub struct Lifecycle(Arc<Shared>);
 
 impl Lifecycle {
     /// A lifecycle that is [Starting](State::Starting), with the drain times of `config`.
     #[must_use]
     pub fn new(config: &Config) -> Self {
-        let timing = config.timing();
-        if timing.assumes_longer_grace() {
-            warn!(
-                "the drain's waits need a grace of {:?}; set LAMEDUCK_GRACE and the platform's \
-                 grace period to that",
-                timing.grace
-            );
-        }
-        if timing.max > timing.last_start() {
-            warn!(
-                "a drain may accept requests for {:?} and abandons them at {:?}; raise \
-                 LAMEDUCK_GRACE, or lower LAMEDUCK_DRAIN_MIN and LAMEDUCK_DRAIN_MAX",
-                timing.max,
-                timing.cut()
-            );
-        }
-        Self(Arc::new(Parts::new(timing)))
+        Self::new_at(config, crate::observers(), Instant::now())
     }
 
     /// The current state.
     #[must_use]
     pub fn state(&self) -> State {
-        self.0.status.state()
+        self.0.phase().state()
     }
 
     /// Ends start-up, for a program with no server; [`Server::serve`](crate::Server::serve) does
     /// it otherwise. Nothing happens while a bound server has no routes, or once a drain has begun.
     pub fn ready(&self) {
-        if self.0.servers.enter_ready() {
-            info!("ready");
-        }
+        self.ready_at(Instant::now());
     }
 
     /// Starts the drain, as SIGTERM does, and returns at once. A drain that has begun goes on as
@@ -93,19 +76,29 @@ impl Lifecycle {
     /// If the program has bound servers and dropped them all, and no drain has begun, nothing is
     /// listening. This then starts the drain itself, and the report is unclean and says why.
     pub fn wait(&self) -> Report {
-        self.0.status.set_awaited();
-        if !self.is_draining() && self.0.servers.are_all_dropped() {
+        let mut inner = self.0.lock();
+        inner.is_awaited = true;
+        self.0.notify(&mut inner);
+        let has_lost_its_servers = inner.plan.is_none()
+            && !inner.servers.is_empty()
+            && inner.servers.iter().all(|server| server.plan.is_some());
+        drop(inner);
+        if has_lost_its_servers {
             let what = "the service, because every `Server` was dropped before `Lifecycle::wait`; \
                         keep each in a variable until that returns";
-            teardown::report_abandoned(&self.0.status, what.into());
-            self.drain_because(Cause::NoServer);
+            self.0.abandon(what.into());
+            self.drain_because(Cause::Drop);
         }
-        self.wait_for(State::Draining);
-        // The drain has a thread of its own, unless the process could start no more.
-        self.drive();
-        self.wait_for(State::Stopped);
-        self.0.signals.stop();
-        self.0.status.report()
+
+        let mut inner =
+            self.0.wait_while(None, |inner| self.0.phase() < Phase::Stopped && !inner.needs_driver);
+        let needs_driver = std::mem::take(&mut inner.needs_driver);
+        drop(inner);
+        if needs_driver {
+            Drain::resume(&self.0, Instant::now()).run_to(Phase::Stopped);
+        }
+        signals::stop(&self.0);
+        self.report_so_far()
     }
 
     /// Sleeps for `time` and returns true, or returns false as soon as a drain has begun.
@@ -118,22 +111,22 @@ impl Lifecycle {
     /// }
     /// ```
     pub fn sleep(&self, time: Duration) -> bool {
-        self.0.status.wait_for(State::Draining, Instant::now().checked_add(time));
+        drop(self.0.wait_while(Instant::now().checked_add(time), |_| !self.is_draining()));
         !self.is_draining()
     }
 
     /// Once a drain has begun, the time at which unfinished work is abandoned.
     #[must_use]
     pub fn deadline(&self) -> Option<Instant> {
-        self.0.status.deadline()
+        self.0.deadline()
     }
 
     /// Adds a line to the [`Report`], such as what a hook achieved.
     pub fn note(&self, line: impl Into<String>) {
         let line = line.into();
         info!("{}", line.escape_debug());
-        self.0.status.update_report(|report| report.notes.push(line));
-        self.0.status.flush_log_if_stopped();
+        self.0.lock().report.notes.push(line);
+        self.0.flush_log_if_stopped();
     }
 
     /// Takes a hold for work that must finish, such as a thread that a handler starts. If the
@@ -142,7 +135,7 @@ impl Lifecycle {
     /// Nothing waits for a hold that is taken once the clean-up has begun. That can't happen in a
     /// handler that ends in time, or under another hold; elsewhere, use [`claim`](Self::claim).
     pub fn hold(&self, name: impl Into<String>) -> Hold {
-        self.0.holds.hold(name.into())
+        Hold::take(&self.0, name.into())
     }
 
     /// Takes a hold unless a drain has begun. Ask before pulling each item from a queue: then the
@@ -156,18 +149,18 @@ impl Lifecycle {
     /// }
     /// ```
     pub fn claim(&self, name: impl Into<String>) -> Option<Hold> {
-        self.0.holds.claim(name.into())
+        Hold::claim(&self.0, name.into())
     }
 
     /// Adds a gate to readiness, under `name`. It starts open.
     pub fn gate(&self, name: impl Into<String>) -> Gate {
-        self.0.health.add_gate(name.into())
+        Gate::add(&self.0, name.into())
     }
 
     /// Adds a watchdog to liveness, under `name`. It fails when it has had no beat for `timeout`,
     /// and counts only while the lifecycle is Ready.
     pub fn watchdog(&self, name: impl Into<String>, timeout: Duration) -> Watchdog {
-        self.0.health.add_watchdog(name.into(), timeout)
+        Watchdog::add(&self.0, name.into(), timeout)
     }
 
     /// Registers an announcement for the start of the drain, such as leaving a registry.
@@ -181,7 +174,7 @@ impl Lifecycle {
         name: impl Into<String>,
         hook: impl FnOnce(Instant) -> Result<()> + Send + 'static,
     ) {
-        self.0.drain_hooks.register(Hook { name: name.into(), code: Box::new(hook) });
+        hooks::register(&self.0, Phase::Announce, Hook { name: name.into(), code: Box::new(hook) });
     }
 
     /// Registers a clean-up for the end of the drain, such as closing a pool.
@@ -195,17 +188,38 @@ impl Lifecycle {
         name: impl Into<String>,
         hook: impl FnOnce(Instant) -> Result<()> + Send + 'static,
     ) {
-        self.0.stop_hooks.register(Hook { name: name.into(), code: Box::new(hook) });
+        hooks::register(&self.0, Phase::CleanUp, Hook { name: name.into(), code: Box::new(hook) });
+    }
+}
+
+/// With the time from the caller. The top of `drain.rs` tells how these fit together.
+impl Lifecycle {
+    pub(crate) fn new_at(config: &Config, observers: Vec<Box<dyn Observer>>, now: Instant) -> Self {
+        let timing = config.timing();
+        if let Some(warning) = timing.warning() {
+            warn!("{warning}");
+        }
+        Self(Arc::new(Shared::new(timing, observers, now)))
     }
 
-    /// Lets the app's tracer give the W3C `traceparent` of each GoAway call, so that the consumer's
-    /// span can join the drain's trace. Needs the features `fleet` and `tracing`.
-    ///
-    /// `tracer` runs with the call's span as the current one. Without it, or if it returns `None`,
-    /// the ids are random. Either way the spans at both ends have a field `traceparent`.
-    #[cfg(all(feature = "fleet", feature = "tracing"))]
-    pub fn traceparent_from(&self, tracer: impl Fn() -> Option<String> + Send + Sync + 'static) {
-        self.0.trace.set_tracer(Arc::new(tracer));
+    /// Enters Ready, unless a server has no routes yet or start-up is over.
+    pub(crate) fn ready_at(&self, now: Instant) {
+        let mut inner = self.0.lock();
+        let is_warming_up = inner.servers.iter().any(|it| !it.has_routes && it.plan.is_none());
+        if is_warming_up || self.0.phase() != Phase::Starting {
+            return;
+        }
+        inner.ready_at = Some(now);
+        self.0.enter(&mut inner, Phase::Ready, now);
+        drop(inner);
+        self.0.refresh();
+        info!("ready");
+    }
+
+    /// Begins a drain that the caller has to drive. If one has already begun, that learns of `cause`
+    /// and this returns `None`.
+    pub(crate) fn begin_drain(&self, cause: Cause, now: Instant) -> Option<Drain> {
+        Drain::begin(&self.0, cause, now)
     }
 }
 
@@ -213,106 +227,127 @@ impl Lifecycle {
 impl Lifecycle {
     /// The view for a server that is being built. It changes once it has been attached.
     pub(crate) fn new_view(&self) -> ShutdownView {
-        ShutdownView::new(self.0.status.clone(), self.0.recorder.clone())
+        ShutdownView::new(self.0.clone())
     }
 
     /// Attaches a server. Start-up lasts until [`Self::warmed_up`] or [`Self::stop_service`] is
     /// called for it. Returns false if the drain has already stopped accepting: the server must
     /// then close itself.
     pub(crate) fn attach(&self, view: &ShutdownView, service: Weak<dyn Service>) -> bool {
-        self.0.servers.attach(view, service)
+        let mut inner = self.0.lock();
+        let standing = view.standing.clone();
+        let server = Attached { standing, service, has_routes: false, plan: None };
+        let phase = self.0.phase();
+        if phase >= Phase::StopAccepting {
+            inner.bring_along(&server, phase.max(Phase::Close));
+            return false;
+        }
+        inner.bring_along(&server, phase);
+        inner.servers.retain(|other| other.service.strong_count() > 0);
+        inner.servers.push(server);
+        true
     }
 
     /// The server has its routes. Call [`Self::ready`] after this.
     pub(crate) fn warmed_up(&self, view: &ShutdownView) {
-        view.set(flag::SERVING);
-        self.0.servers.refresh();
+        let mut inner = self.0.lock();
+        if let Some(server) = inner.server_mut(&view.standing) {
+            server.has_routes = true;
+        }
+        inner.servers.iter().for_each(|server| inner.bring_along(server, self.0.phase()));
+        drop(inner);
+        self.0.refresh();
     }
 
     /// Stops a server that is being dropped, and blocks until it is closed. The requests under way
     /// get as long as in a drain. It does nothing to a server that is closed already.
-    pub(crate) fn stop_service(&self, view: &ShutdownView, service: &dyn Service) {
-        if !view.must_close_admin() {
-            teardown::stop_one_server(&self.0.status, view, service);
+    pub(crate) fn stop_service(&self, view: &ShutdownView) {
+        if let Some(mut drain) = Drain::of_dropped_server(&self.0, &view.standing, Instant::now()) {
+            drain.run_to(Phase::Stopped);
         }
     }
 
     /// A server can't go on. The drain announces, skips to the clean-up, and reports `what`.
     pub(crate) fn fail(&self, what: String) {
-        teardown::report_abandoned(&self.0.status, what);
+        self.0.abandon(what);
         self.drain_because(Cause::Failure);
     }
 
     /// The answer to `probe` of a server that is in `state`.
     pub(crate) fn checks(&self, probe: Probe, state: State, now: Instant) -> Vec<Check> {
-        self.0.health.checks(probe, state, now)
+        let inner = self.0.lock();
+        inner.health.checks(probe, state, inner.ready_at.filter(|_| !self.is_draining()), now)
     }
 
     pub(crate) fn gates_are_open(&self) -> bool {
-        self.0.health.gates_are_open()
+        self.0.lock().health.gates_are_open()
     }
 
     /// The name of each hold, and when it was taken.
     pub(crate) fn holds_with_start(&self) -> Vec<(String, Instant)> {
-        self.0.holds.list()
+        self.0.lock().holds.iter().map(|(_, hold)| hold.clone()).collect()
     }
 
     /// The report so far, once the work has been finished or abandoned.
     pub(crate) fn finished(&self) -> Option<Report> {
-        (self.0.status.step() > Some(Step::Finish)).then(|| self.0.status.report())
+        (self.0.phase() > Phase::Finish).then(|| self.report_so_far())
     }
 }
 
 /// For the rest of the crate.
 impl Lifecycle {
     pub(crate) fn is_draining(&self) -> bool {
-        self.0.status.is_draining()
+        self.0.is_draining()
     }
 
     /// Whether the drain was begun by [`Self::hand_over`].
-    #[cfg(feature = "fleet")]
+    #[allow(dead_code, reason = "only a feature asks")]
     pub(crate) fn is_handing_over(&self) -> bool {
-        self.0.status.is_handing_over()
+        self.0.lock().is_handing_over()
     }
 
     /// The deadline of the drain that has begun, or else of one that would begin `now`.
     pub(crate) fn deadline_from(&self, now: Instant) -> Instant {
-        self.0.status.deadline_from(now)
+        self.deadline().unwrap_or(now + self.0.timing.cut())
     }
 
-    /// This lifecycle's one value of type `T`, which is made when it is first asked for.
-    pub(crate) fn extension<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
-        let mut extensions = lock(&self.0.extensions);
-        extensions.iter().find_map(|any| any.clone().downcast().ok()).unwrap_or_else(|| {
-            let extension = Arc::<T>::default();
-            extensions.push(extension.clone());
-            extension
-        })
+    pub(crate) fn report_so_far(&self) -> Report {
+        self.0.lock().report_so_far()
     }
 
-    /// Blocks until the lifecycle is at or past `state`, and returns where it is.
-    pub(crate) fn wait_for(&self, state: State) -> State {
-        self.0.status.wait_for(state, None);
-        self.state()
+    /// This lifecycle's observer of type `T`.
+    ///
+    /// # Panics
+    ///
+    /// If it has none. [`Self::new`] gives it each one that `lib.rs` names.
+    pub(crate) fn observer<T: Observer>(&self) -> &T {
+        let mut all = self.0.observers.iter().map(|observer| &**observer as &dyn Any);
+        all.find_map(<dyn Any>::downcast_ref).expect("the lifecycle was made with this observer")
     }
 
-    /// Asks for a drain. Returns whether this call was the one that began it.
+    /// Blocks until the lifecycle is at or past `state`.
+    #[allow(dead_code, reason = "only a feature asks")]
+    pub(crate) fn wait_for(&self, state: State) {
+        drop(self.0.wait_while(None, |_| self.state() < state));
+    }
+
+    /// Asks for a drain, which gets a thread of its own. Returns whether this call began it.
     pub(crate) fn drain_because(&self, cause: Cause) -> bool {
-        let has_begun = self.0.servers.enter_draining(cause);
-        if has_begun {
-            let life = self.clone();
-            let builder = thread::Builder::new().name("lameduck-drain".into());
-            if let Err(error) = builder.spawn(move || life.drive()) {
-                warn!("no thread for the drain ({error}); it runs in `Lifecycle::wait`");
-            }
+        let Some(mut drain) = self.begin_drain(cause, Instant::now()) else { return false };
+        let builder = thread::Builder::new().name("lameduck-drain".into());
+        if let Err(error) = builder.spawn(move || drain.run_to(Phase::Stopped)) {
+            warn!("no thread for the drain ({error}); it runs in `Lifecycle::wait`");
+            let mut inner = self.0.lock();
+            inner.needs_driver = true;
+            self.0.notify(&mut inner);
         }
-        has_begun
+        true
     }
 
     /// Like [`Self::drain_on_signals`], and each of `others` acts as SIGTERM does.
     pub(crate) fn drain_on_signals_and(&self, others: &[c_int]) -> io::Result<()> {
         let life = self.clone();
-        self.0.signals.start(others, move |cause| _ = life.drain_because(cause))
+        signals::start(&self.0, others, move |cause| _ = life.drain_because(cause))
     }
 
     /// Begins the drain of a process whose successor is Ready on the same listeners. Readiness goes
@@ -322,40 +357,12 @@ impl Lifecycle {
         self.drain_because(Cause::Reload)
     }
 
-    /// Calls `observer` with the latest transition, if there was one, and then with each that
-    /// follows, in order and before `state` shows it. It runs under the lifecycle's lock, so it
-    /// must not block, panic or call the lifecycle.
-    pub(crate) fn observe(&self, observer: impl Fn(Transition) + Send + 'static) {
-        self.0.servers.observe(Box::new(observer));
-    }
-
     /// Whether a liveness probe would pass on every server, and be answered by `deadline`.
     pub(crate) fn is_live(&self, deadline: Instant) -> bool {
         let now = Instant::now();
         self.checks(Probe::Liveness, self.state(), now).iter().all(|check| check.passes)
-            && (self.0.servers.list().iter())
+            && (self.0.open_servers().iter())
                 .all(|server| server.service.is_live(now) && server.service.take_turn(deadline))
-    }
-
-    /// Begins a drain that only the caller drives, unless one has begun.
-    pub(crate) fn begin_test_drain(&self) -> Option<Driver> {
-        self.0.servers.enter_draining(Cause::Test).then(|| Driver::claim(&self.0, true))?
-    }
-
-    #[cfg(feature = "fleet")]
-    pub(crate) fn trace(&self) -> &super::trace::Trace {
-        &self.0.trace
-    }
-
-    #[cfg(feature = "metrics")]
-    pub(super) fn parts(&self) -> &Parts {
-        &self.0
-    }
-
-    fn drive(&self) {
-        if let Some(mut driver) = Driver::claim(&self.0, false) {
-            driver.run_to(Step::Done);
-        }
     }
 }
 

@@ -1,24 +1,20 @@
 //! What the probes report. The app pushes these values; a probe only reads them.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use slab::Slab;
 
-use super::servers::Servers;
-use super::state::State;
-use super::status::Status;
+use super::phase::State;
+use super::shared::Shared;
 use crate::config::Probe;
 use crate::logging::{info, warn};
-use crate::sync::lock;
 
+#[derive(Default)]
 pub(super) struct Health {
-    status: Arc<Status>,
-    servers: Arc<Servers>,
-    /// No other lock is taken under either of these.
-    gates: Mutex<Slab<Check>>,
-    watchdogs: Mutex<Slab<Beats>>,
+    gates: Slab<Check>,
+    watchdogs: Slab<Beats>,
 }
 
 /// One line of a probe's answer.
@@ -46,7 +42,7 @@ struct Beats {
 /// instances share fails that test: shutting them all turns some errors into an outage.
 #[must_use = "a gate ends when it is dropped"]
 pub struct Gate {
-    health: Arc<Health>,
+    shared: Arc<Shared>,
     key: usize,
 }
 
@@ -54,45 +50,39 @@ pub struct Gate {
 /// during a panic, so that a loop that has died still fails liveness.
 #[must_use = "a watchdog ends when it is dropped"]
 pub struct Watchdog {
-    health: Arc<Health>,
+    shared: Arc<Shared>,
     key: usize,
 }
 
 impl Health {
-    pub fn new(status: Arc<Status>, servers: Arc<Servers>) -> Self {
-        Self { status, servers, gates: Mutex::default(), watchdogs: Mutex::default() }
-    }
-
-    pub fn add_gate(self: &Arc<Self>, name: String) -> Gate {
-        Gate { health: self.clone(), key: lock(&self.gates).insert(Check { name, passes: true }) }
-    }
-
-    pub fn add_watchdog(self: &Arc<Self>, name: String, timeout: Duration) -> Watchdog {
-        let beats = Beats { name, timeout, last: Instant::now() };
-        Watchdog { health: self.clone(), key: lock(&self.watchdogs).insert(beats) }
-    }
-
     pub fn gates_are_open(&self) -> bool {
-        lock(&self.gates).iter().all(|(_, gate)| gate.passes)
+        self.gates.iter().all(|(_, gate)| gate.passes)
     }
 
-    /// The answer to `probe` of a server that is in `state`.
-    pub fn checks(&self, probe: Probe, state: State, now: Instant) -> Vec<Check> {
+    /// The answer to `probe` of a server that is in `state`. `ready_since` is `None` unless the
+    /// lifecycle is Ready too: in a reload a server stays Ready while the app's loops end.
+    pub fn checks(
+        &self,
+        probe: Probe,
+        state: State,
+        ready_since: Option<Instant>,
+        now: Instant,
+    ) -> Vec<Check> {
         let mut checks = vec![Check::new("ping", true)];
         match probe {
             Probe::Startup => checks.push(Check::new("startup", state > State::Starting)),
             Probe::Readiness => {
                 checks.push(Check::new("startup", state > State::Starting));
-                checks.extend(lock(&self.gates).iter().map(|(_, gate)| gate.clone()));
+                checks.extend(self.gates.iter().map(|(_, gate)| gate.clone()));
                 checks.push(Check::new("shutdown", state < State::Draining));
             }
             Probe::Liveness => {
-                // In a reload a server stays Ready while the app's loops end.
-                let counts = state == State::Ready && !self.status.is_draining();
-                let ready_at = self.status.ready_at().unwrap_or(now);
-                checks.extend(lock(&self.watchdogs).iter().map(|(_, beats)| {
-                    let silence = now.saturating_duration_since(ready_at.max(beats.last));
-                    Check::new(&beats.name, !counts || silence <= beats.timeout)
+                let counts_since = ready_since.filter(|_| state == State::Ready);
+                checks.extend(self.watchdogs.iter().map(|(_, beats)| {
+                    let passes = counts_since.is_none_or(|since| {
+                        now.saturating_duration_since(since.max(beats.last)) <= beats.timeout
+                    });
+                    Check::new(&beats.name, passes)
                 }));
             }
         }
@@ -101,6 +91,11 @@ impl Health {
 }
 
 impl Gate {
+    pub(super) fn add(shared: &Arc<Shared>, name: String) -> Self {
+        let key = shared.lock().health.gates.insert(Check { name, passes: true });
+        Self { shared: shared.clone(), key }
+    }
+
     /// Fails readiness. The `reason` goes to the log, and not into the probe's answer.
     pub fn shut(&self, reason: impl fmt::Display) {
         if let Some(name) = self.set(false) {
@@ -117,50 +112,59 @@ impl Gate {
 
     /// Returns the gate's name if this changed it.
     fn set(&self, open: bool) -> Option<String> {
-        let mut gates = lock(&self.health.gates);
-        let gate = &mut gates[self.key];
+        let mut inner = self.shared.lock();
+        let gate = &mut inner.health.gates[self.key];
         let name =
             (std::mem::replace(&mut gate.passes, open) != open).then(|| gate.name.clone())?;
-        drop(gates);
-        self.health.servers.refresh();
+        drop(inner);
+        self.tell_servers();
         Some(name)
+    }
+
+    fn tell_servers(&self) {
+        self.shared.open_servers().iter().for_each(|server| server.service.gate_changed());
     }
 }
 
 impl Drop for Gate {
     fn drop(&mut self) {
-        let was_open = lock(&self.health.gates).remove(self.key).passes;
+        let was_open = self.shared.lock().health.gates.remove(self.key).passes;
         if !was_open {
-            self.health.servers.refresh();
+            self.tell_servers();
         }
     }
 }
 
 impl fmt::Debug for Gate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Check { name, passes } = lock(&self.health.gates)[self.key].clone();
+        let Check { name, passes } = self.shared.lock().health.gates[self.key].clone();
         f.debug_struct("Gate").field("name", &name).field("open", &passes).finish()
     }
 }
 
 impl Watchdog {
+    pub(super) fn add(shared: &Arc<Shared>, name: String, timeout: Duration) -> Self {
+        let beats = Beats { name, timeout, last: Instant::now() };
+        Self { shared: shared.clone(), key: shared.lock().health.watchdogs.insert(beats) }
+    }
+
     /// Says that the loop has completed an iteration, whether or not its work succeeded.
     pub fn beat(&self) {
-        lock(&self.health.watchdogs)[self.key].last = Instant::now();
+        self.shared.lock().health.watchdogs[self.key].last = Instant::now();
     }
 }
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            lock(&self.health.watchdogs).remove(self.key);
+            self.shared.lock().health.watchdogs.remove(self.key);
         }
     }
 }
 
 impl fmt::Debug for Watchdog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = lock(&self.health.watchdogs)[self.key].name.clone();
+        let name = self.shared.lock().health.watchdogs[self.key].name.clone();
         f.debug_tuple("Watchdog").field(&name).finish()
     }
 }

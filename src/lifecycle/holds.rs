@@ -1,64 +1,44 @@
 //! Work outside a request that the drain waits for before it cleans up.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
-use slab::Slab;
-
-use super::status::Status;
-use crate::sync::lock;
-
-pub(super) struct Holds {
-    status: Arc<Status>,
-    /// The name of each hold, and when it was taken. No other lock is taken under this one.
-    held: Mutex<Slab<(String, Instant)>>,
-}
+use super::shared::Shared;
 
 /// Keeps a drain from cleaning up until this is dropped, or until the drain's deadline.
 #[must_use = "a hold ends when it is dropped"]
 pub struct Hold {
-    holds: Arc<Holds>,
+    shared: Arc<Shared>,
     key: usize,
 }
 
-impl Holds {
-    pub fn new(status: Arc<Status>) -> Self {
-        Self { status, held: Mutex::default() }
+impl Hold {
+    pub(super) fn take(shared: &Arc<Shared>, name: String) -> Self {
+        Self { shared: shared.clone(), key: shared.lock().holds.insert((name, Instant::now())) }
     }
 
-    pub fn hold(self: &Arc<Self>, name: String) -> Hold {
-        Hold { holds: self.clone(), key: lock(&self.held).insert((name, Instant::now())) }
-    }
-
-    /// The state is read under the lock, so either the drain sees the hold or there is none.
-    pub fn claim(self: &Arc<Self>, name: String) -> Option<Hold> {
-        let mut held = lock(&self.held);
-        (!self.status.is_draining())
-            .then(|| Hold { holds: self.clone(), key: held.insert((name, Instant::now())) })
-    }
-
-    pub fn is_empty(&self) -> bool {
-        lock(&self.held).is_empty()
-    }
-
-    pub fn list(&self) -> Vec<(String, Instant)> {
-        lock(&self.held).iter().map(|(_, hold)| hold.clone()).collect()
+    /// A drain begins under the same lock, so either it sees the hold or there is none.
+    pub(super) fn claim(shared: &Arc<Shared>, name: String) -> Option<Self> {
+        let mut inner = shared.lock();
+        let key = (!shared.is_draining()).then(|| inner.holds.insert((name, Instant::now())))?;
+        Some(Self { shared: shared.clone(), key })
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        lock(&self.holds.held).remove(self.key);
-        if self.holds.status.is_draining() {
-            self.holds.status.notify_driver();
+        let mut inner = self.shared.lock();
+        inner.holds.remove(self.key);
+        if self.shared.is_draining() {
+            self.shared.notify(&mut inner);
         }
     }
 }
 
 impl fmt::Debug for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = lock(&self.holds.held)[self.key].0.clone();
+        let name = self.shared.lock().holds[self.key].0.clone();
         f.debug_tuple("Hold").field(&name).finish()
     }
 }

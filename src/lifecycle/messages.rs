@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use super::phase::{Cause, Phase};
+use super::plan::{Plan, Situation};
 use super::service::{WorkItem, WorkKind};
 use super::traffic::Traffic;
 use crate::config::{Platform, Timing};
@@ -14,6 +16,27 @@ const MOST_LISTED: usize = 10;
 /// Such as "1 request" or "2 requests".
 pub(super) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Why the drain began, and how long it may take.
+pub(super) fn beginning(plan: &Plan) -> String {
+    let what = match plan.cause() {
+        Cause::Reload => "the successor has taken over".into(),
+        Cause::Interrupt => "readiness fails (SIGINT; send it again to abandon the work)".into(),
+        cause => format!("readiness fails ({})", cause.name()),
+    };
+    format!("{what}; stopping within {:?}", plan.deadline_of(Phase::CleanUp) - plan.start())
+}
+
+/// What the drain will do about new requests after its announcements.
+pub(super) fn outlook(plan: &Plan, timing: &Timing) -> String {
+    match plan.situation() {
+        Situation::Balanced if !plan.is_urgent() => {
+            format!("serving for {:?} more, then until requests stop", timing.min)
+        }
+        Situation::Restart => "new connections will wait for the successor".into(),
+        _ => "not waiting for load balancers".into(),
+    }
 }
 
 /// Such as "12 requests came, the last at 1.50s".
@@ -82,7 +105,7 @@ pub(super) fn late_traffic_advice(timing: &Timing) -> &'static str {
     }
 }
 
-pub(super) fn slow_poller(peer: Option<IpAddr>, interval: Duration, timing: &Timing) -> String {
+pub(super) fn slow_checker(peer: Option<IpAddr>, interval: Duration, timing: &Timing) -> String {
     let peer = peer.map_or("a client of the Unix socket".into(), |peer| peer.to_string());
     // This allows for a load balancer that needs three failed checks.
     let quick_enough = timing.min.max(Duration::from_secs(3)).as_secs() / 3;
@@ -93,7 +116,7 @@ pub(super) fn slow_poller(peer: Option<IpAddr>, interval: Duration, timing: &Tim
          most. If that is a load balancer, a deploy will lose requests. Have it check every \
          {quick_enough}s, or set LAMEDUCK_DRAIN_MIN={min}s{max} and LAMEDUCK_GRACE={}s, with the \
          same grace period on the platform",
-        timing.accept_limit(Duration::ZERO),
+        timing.traffic_limit(Duration::ZERO),
         min * 2,
     )
 }

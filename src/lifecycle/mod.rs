@@ -1,53 +1,46 @@
 //! Starting, Ready, Draining, Stopped. Nothing here knows HTTP.
 //!
-//! - **Decisions**, with no I/O and no clock: `sequence` has the steps of a drain, and `rule` says
-//!   how long to keep serving, from what `traffic` and `slow_requests` remember. `retirement` times
-//!   the end of idle connections and endless streams, and `pollers` finds health checks that are too
-//!   slow.
-//! - **Actions:** `driver` gathers the facts, asks the sequence, and does what it says. `teardown`
-//!   ends one server, for the driver or when the server is dropped.
+//! - **Where it stands** is one ordered [`Phase`]. Everything that changes is behind the one lock
+//!   in `shared`.
+//! - **Decisions** are made by the `plan`, with no I/O and no clock. It asks the `rule` how long to
+//!   keep serving, from what `traffic` and `checkers` remember, and `retirement` when idle
+//!   connections and endless streams end.
+//! - **Actions** are taken in `drain`, which gathers the facts, asks the plan, and does what it
+//!   says. The top of that file tells how to step a drain in virtual time.
 //! - **Servers** implement [`Service`], and ask their [`ShutdownView`] what they may do.
-//! - **The app** holds a [`Lifecycle`], which is a handle to the `parts`.
-//!
-//! The lock order is `Servers`, then `Status` or a view's windows. No other two are held together.
+//! - **Features** watch as an [`Observer`].
+//! - **The app** holds a [`Lifecycle`], and through it `holds`, `hooks` and `health`.
 
-mod driver;
+mod checkers;
+mod drain;
 mod handle;
 mod health;
 mod holds;
 mod hooks;
 mod messages;
-mod parts;
-mod pollers;
-mod recorder;
+mod observer;
+mod phase;
+mod plan;
 mod report;
 mod retirement;
 mod rule;
-mod sequence;
-#[cfg(feature = "metrics")]
-mod series;
-mod servers;
 mod service;
+mod shared;
 mod signals;
-#[cfg(test)]
-mod simulation;
 mod slow_requests;
-mod state;
-mod status;
-mod teardown;
 #[cfg(test)]
 mod tests;
-mod trace;
 mod traffic;
 mod view;
 
-pub(crate) use driver::Driver;
+pub(crate) use drain::Drain;
 pub use handle::Lifecycle;
 pub(crate) use health::Check;
 pub use health::{Gate, Watchdog};
 pub use holds::Hold;
+pub(crate) use observer::{Observer, Transition};
+pub use phase::State;
+pub(crate) use phase::{Cause, Phase};
 pub use report::Report;
 pub(crate) use service::{Service, WorkItem, WorkKind};
-pub use state::State;
-pub(crate) use state::{Cause, Step, Transition};
 pub(crate) use view::ShutdownView;

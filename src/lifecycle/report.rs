@@ -4,9 +4,6 @@ use std::fmt;
 use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
-pub(super) const STEP_NAMES: [&str; 6] =
-    ["fail readiness", "announce", "keep serving", "stop accepting", "finish", "clean up"];
-
 /// What a drain did. Returned from `main`, it exits with 0 only if nothing was abandoned.
 ///
 /// `Display` gives all of it, a line for each fact. The default is a clean report of no steps, for
@@ -14,13 +11,17 @@ pub(super) const STEP_NAMES: [&str; 6] =
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     pub(super) steps: Vec<Duration>,
-    pub(super) requests: u32,
+    /// The requests that came during the drain.
+    pub(crate) requests: u32,
     pub(super) last_request: Option<Duration>,
     pub(super) notes: Vec<String>,
     pub(super) abandoned: Vec<String>,
 }
 
 impl Report {
+    pub(crate) const STEP_NAMES: [&str; 6] =
+        ["fail readiness", "announce", "keep serving", "stop accepting", "finish", "clean up"];
+
     /// Whether nothing was abandoned.
     #[must_use]
     pub fn is_clean(&self) -> bool {
@@ -40,7 +41,7 @@ impl Report {
 
     /// The name of each step, and what it took.
     pub fn steps(&self) -> impl Iterator<Item = (&'static str, Duration)> {
-        STEP_NAMES.into_iter().zip(self.steps.iter().copied())
+        Self::STEP_NAMES.into_iter().zip(self.steps.iter().copied())
     }
 
     /// How long after the start of the drain the last request came, if any did. This is how late

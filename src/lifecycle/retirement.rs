@@ -25,18 +25,14 @@ impl IdleWindow {
         Self { earliest: now, idle_for: Duration::ZERO, quiet_for: Duration::ZERO, latest: now }
     }
 
+    /// A window that stays open until no connection has been used for `time`.
+    pub fn patient(time: Duration, now: Instant, latest: Instant) -> Self {
+        Self { earliest: now + time, idle_for: time, quiet_for: time, latest }
+    }
+
     pub fn deadline(&self, idle_since: Instant, last_arrival: Option<Instant>) -> Instant {
         let quiet = last_arrival.map_or(self.earliest, |arrival| arrival + self.quiet_for);
         self.earliest.max(idle_since + self.idle_for).max(quiet).min(self.latest)
-    }
-
-    pub fn earlier(self, other: Self) -> Self {
-        Self {
-            earliest: self.earliest.min(other.earliest),
-            idle_for: self.idle_for.min(other.idle_for),
-            quiet_for: self.quiet_for.min(other.quiet_for),
-            latest: self.latest.min(other.latest),
-        }
     }
 }
 
@@ -60,9 +56,5 @@ impl StreamWindow {
 
     pub fn deadline(&self, position: f32) -> Instant {
         self.start + (self.end - self.start).mul_f32(position.clamp(0.0, 1.0))
-    }
-
-    pub fn earlier(self, other: Self) -> Self {
-        Self { start: self.start.min(other.start), end: self.end.min(other.end) }
     }
 }

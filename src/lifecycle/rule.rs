@@ -4,8 +4,8 @@
 //! a silence that is long for its traffic. The rule works out, from the traffic so far, when that
 //! will be if nothing else comes.
 //!
-//! Settings are inputs to this one rule. A `DRAIN_QUIET` that was set leaves only the arrivals of
-//! the drain as evidence, and a `DRAIN_MAX` that was set makes both limits the same.
+//! The settings are numbers in this one rule: `DRAIN_MIN` is its floor, `DRAIN_QUIET` its shortest
+//! silence and `DRAIN_MAX` its cap.
 
 use std::time::{Duration, Instant};
 
@@ -31,13 +31,16 @@ pub(super) struct Rule {
 }
 
 impl Rule {
-    /// Whether the drain chooses its own quiet period, and keeps accepting while it has to stay.
-    pub fn is_adaptive(&self) -> bool {
-        self.timing.given.quiet.is_none()
+    /// A `DRAIN_QUIET` of zero says that no traffic is worth waiting for.
+    pub fn waits_for_traffic(&self) -> bool {
+        !self.timing.quiet.is_zero()
     }
 
     /// When the load balancers count as having stopped, unless another request comes.
     pub fn caught_up_at(&self) -> Instant {
+        if !self.waits_for_traffic() {
+            return self.floor.min(self.accept_limit());
+        }
         let silence_start = self.silence_start();
         let mut silence_end = silence_start + self.quiet_period();
         if !self.has_late_traffic() {
@@ -57,7 +60,7 @@ impl Rule {
     /// When the listeners close whatever the traffic: only the time that nearly all recent requests
     /// have needed is left, with a quarter to spare.
     pub fn accept_limit(&self) -> Instant {
-        self.start + self.timing.accept_limit(self.traffic.time_needed * 5 / 4)
+        self.start + self.timing.traffic_limit(self.traffic.time_needed * 5 / 4)
     }
 
     /// Whether requests have probably not stopped: the silence until `now` is like the gaps between
@@ -80,25 +83,21 @@ impl Rule {
     /// The latest that the drain waits while nothing shows that a load balancer is late. It is never
     /// within [`FLOWING`] of the last request.
     fn guess_limit(&self, last_request: Instant) -> Instant {
-        (self.start + self.timing.max).max(last_request + FLOWING)
+        (self.start + self.timing.guess_limit).max(last_request + FLOWING)
     }
 
     /// A client that waits for a response sends nothing, so that time is no silence.
     fn silence_start(&self) -> Instant {
         let last_under_way = self.traffic.last_end.max(self.last_busy);
-        let last_under_way = last_under_way.filter(|_| self.is_adaptive());
         self.traffic.last_arrival.max(last_under_way).unwrap_or(self.start)
     }
 
     fn quiet_period(&self) -> Duration {
         let traffic = &self.traffic;
-        let from_arrivals = self.timing.quiet.max(traffic.mean_gap_in_drain() * MEAN_GAPS);
-        if !self.is_adaptive() {
-            return from_arrivals;
-        }
         // The longer requests have kept coming in the drain, the longer the silence has to be.
         let lag = traffic.last_arrival.map_or(Duration::ZERO, |last| last - self.start);
-        from_arrivals
+        (self.timing.quiet)
+            .max(traffic.mean_gap_in_drain() * MEAN_GAPS)
             .max(traffic.mean_gap_before * MEAN_GAPS)
             .max(traffic.longest_gap * 2)
             .max(lag / 2)

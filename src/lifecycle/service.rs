@@ -8,10 +8,14 @@ use std::time::Instant;
 /// can come from several threads at once, and after [`close`](Self::close), when each returns at
 /// once and reports no listener, connection or work.
 pub(crate) trait Service: Send + Sync {
-    /// An answer of the [`ShutdownView`](super::ShutdownView), the state or a gate has changed, or
-    /// the report for `/offline` is ready. Tells the watchers, and wakes every listener and
-    /// connection so that it asks the view again. It does not block.
+    /// An answer of the [`ShutdownView`](super::ShutdownView) has changed, or the report for
+    /// `/offline` is ready. Tells the watchers, and wakes every listener and connection so that it
+    /// asks the view again. It does not block.
     fn refresh(&self);
+
+    /// A gate has opened or shut. Tells the watchers, and wakes no other connection, since a gate
+    /// may change often. It does not block.
+    fn gate_changed(&self);
 
     /// Blocks until every event loop has begun a poll after this call and has handled what it
     /// found: it has accepted what was queued, and reported each request that it read. Handlers

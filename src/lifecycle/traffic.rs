@@ -42,12 +42,12 @@ pub(super) struct History {
     /// A ring, indexed by the number of the minute since `origin`.
     minutes: [Minute; MINUTES as usize + 1],
     last_arrival: Option<Instant>,
-    /// Begun from `minutes` when it is first needed in a drain.
-    drain: Option<Drain>,
+    /// Begun from `minutes` at the start of the drain.
+    drain: Option<DrainHistory>,
 }
 
 #[derive(Debug, Default)]
-struct Drain {
+struct DrainHistory {
     traffic: Traffic,
     /// Those within [`RESOLUTION`] of each other count as one, which can only raise the time needed.
     requests_before: u32,
@@ -69,8 +69,18 @@ impl History {
         Self { origin, minutes: Default::default(), last_arrival: None, drain: None }
     }
 
-    pub fn arrived_before_drain(&mut self, now: Instant) {
-        if let Some(gap) = self.take_gap(now) {
+    pub fn arrived(&mut self, now: Instant) {
+        let gap = self.take_gap(now);
+        if let Some(DrainHistory { traffic, .. }) = &mut self.drain {
+            let gap = gap.unwrap_or_default();
+            if traffic.requests > 0 {
+                traffic.longest_gap_in_drain = traffic.longest_gap_in_drain.max(gap);
+            }
+            traffic.requests = traffic.requests.saturating_add(1);
+            traffic.first_arrival = Some(traffic.first_arrival.map_or(now, |first| first.min(now)));
+            traffic.last_arrival = traffic.last_arrival.max(Some(now));
+            traffic.longest_gap = traffic.longest_gap.max(gap);
+        } else if let Some(gap) = gap {
             let minute = self.minute(now);
             minute.gaps += 1;
             minute.total_gap += gap;
@@ -78,51 +88,37 @@ impl History {
         }
     }
 
-    pub fn ended_before_drain(&mut self, now: Instant, took: Duration) {
-        self.minute(now).slow_requests.record(took);
-    }
-
-    pub fn arrived_in_drain(&mut self, now: Instant) {
-        let gap = self.take_gap(now).unwrap_or_default();
-        let traffic = &mut self.drain(now).traffic;
-        if traffic.requests > 0 {
-            traffic.longest_gap_in_drain = traffic.longest_gap_in_drain.max(gap);
+    pub fn ended(&mut self, now: Instant, took: Duration) {
+        if let Some(drain) = &mut self.drain {
+            drain.traffic.last_end = drain.traffic.last_end.max(Some(now));
+            drain.slow_requests.record(took);
+        } else {
+            self.minute(now).slow_requests.record(took);
         }
-        traffic.requests = traffic.requests.saturating_add(1);
-        traffic.first_arrival = Some(traffic.first_arrival.map_or(now, |first| first.min(now)));
-        traffic.last_arrival = traffic.last_arrival.max(Some(now));
-        traffic.longest_gap = traffic.longest_gap.max(gap);
     }
 
-    pub fn ended_in_drain(&mut self, now: Instant, took: Duration) {
-        let drain = self.drain(now);
-        drain.traffic.last_end = drain.traffic.last_end.max(Some(now));
-        drain.slow_requests.record(took);
+    /// Sums up the last ten minutes. From here on, each request is counted.
+    pub fn begin_drain(&mut self, now: Instant) {
+        let oldest = self.minute_number(now).saturating_sub(MINUTES);
+        let (mut drain, mut total_gap) = (DrainHistory::default(), Duration::ZERO);
+        for minute in self.minutes.iter().filter(|minute| minute.number >= oldest) {
+            total_gap += minute.total_gap;
+            drain.requests_before += minute.gaps;
+            drain.traffic.longest_gap = drain.traffic.longest_gap.max(minute.longest_gap);
+            drain.slow_requests.add(&minute.slow_requests);
+        }
+        drain.traffic.mean_gap_before =
+            total_gap.checked_div(drain.requests_before).unwrap_or_default();
+        self.drain = Some(drain);
     }
 
-    /// The traffic so far. Call this only once a drain has begun.
-    pub fn traffic(&mut self, now: Instant) -> Traffic {
-        let Drain { traffic, requests_before, slow_requests } = self.drain(now);
+    /// The traffic so far, or none at all before a drain.
+    pub fn traffic(&self) -> Traffic {
+        let Some(DrainHistory { traffic, requests_before, slow_requests }) = &self.drain else {
+            return Traffic::default();
+        };
         let requests = requests_before.saturating_add(traffic.requests);
         Traffic { time_needed: slow_requests.time_needed(requests), ..*traffic }
-    }
-
-    fn drain(&mut self, now: Instant) -> &mut Drain {
-        let oldest = self.minute_number(now).saturating_sub(MINUTES);
-        let recent = self.minutes.iter().filter(|minute| minute.number >= oldest);
-        self.drain.get_or_insert_with(|| {
-            let mut drain = Drain::default();
-            let mut total_gap = Duration::ZERO;
-            for minute in recent {
-                total_gap += minute.total_gap;
-                drain.requests_before += minute.gaps;
-                drain.traffic.longest_gap = drain.traffic.longest_gap.max(minute.longest_gap);
-                drain.slow_requests.add(&minute.slow_requests);
-            }
-            drain.traffic.mean_gap_before =
-                total_gap.checked_div(drain.requests_before).unwrap_or_default();
-            drain
-        })
     }
 
     /// Records an arrival, and returns the time since the one before if that is still remembered.
@@ -157,11 +153,12 @@ mod tests {
             let origin = Instant::now();
             let at = |seconds| origin + Duration::from_secs(seconds);
             let mut history = History::new(origin);
-            history.arrived_before_drain(at(0));
-            (0..10).for_each(|_| history.ended_before_drain(at(7), Duration::from_secs(7)));
-            (30..until).for_each(|second| history.arrived_before_drain(at(second)));
+            history.arrived(at(0));
+            (0..10).for_each(|_| history.ended(at(7), Duration::from_secs(7)));
+            (30..until).for_each(|second| history.arrived(at(second)));
 
-            let traffic = history.traffic(at(until));
+            history.begin_drain(at(until));
+            let traffic = history.traffic();
             assert_eq!(traffic.longest_gap.as_secs(), longest_gap);
             assert_eq!(traffic.time_needed.as_secs(), time_needed);
             assert_eq!(traffic.mean_gap_before.as_secs(), 1);

@@ -15,6 +15,7 @@
 //!
 //! A scrape runs none of the app's code: it reads the values that the app has pushed.
 
+mod lifecycle;
 mod page;
 
 use std::collections::HashMap;
@@ -29,6 +30,7 @@ use prometheus::{HistogramOpts, Opts, Registry};
 
 use crate::config::invalid;
 use crate::sync::lock;
+pub(crate) use lifecycle::LifecycleSeries;
 pub(crate) use page::Page;
 
 /// Where an app makes its series. [`Lifecycle::metrics`](crate::Lifecycle::metrics) has it.

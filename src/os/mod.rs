@@ -30,6 +30,6 @@ mod transport;
 pub(crate) use listener::{Listener, ListenerHandle, ListenerRole};
 pub(crate) use listeners::AppSocket;
 pub(crate) use notify::NotifySocket;
-pub(crate) use process::Host;
+pub(crate) use process::{Host, HostObserver};
 pub(crate) use procfs::{ThreadId, variables_at_start};
 pub(crate) use transport::{DeliveryCheck, Readiness, Transport};

@@ -11,7 +11,7 @@ use super::background::Background;
 use super::listeners::AppSocket;
 use super::reload::Reloader;
 use crate::config::{Config, Platform, ReloadSignal};
-use crate::lifecycle::{Lifecycle, State, Transition};
+use crate::lifecycle::{Cause, Lifecycle, Observer, State, Transition};
 use crate::logging::{info, warn};
 use crate::os::{Listener, inherited};
 use crate::sync::lock;
@@ -27,11 +27,40 @@ pub(crate) struct Host {
     observing: Once,
 }
 
+/// What a lifecycle keeps for its [`Host`], which exists only while it has a server.
+#[derive(Default)]
+pub(crate) struct HostObserver {
+    /// Taken before the lifecycle's lock.
+    host: Mutex<Weak<Host>>,
+    /// The latest transition, and where to send the next. No other lock is taken under this one.
+    transitions: Mutex<(Option<Transition>, Option<Sender<Transition>>)>,
+}
+
+impl HostObserver {
+    /// Sends the latest transition, if there was one, and then each that follows.
+    fn forward_to(&self, send: Sender<Transition>) {
+        let (latest, sender) = &mut *lock(&self.transitions);
+        if let Some(transition) = *latest {
+            let _ = send.send(transition);
+        }
+        *sender = Some(send);
+    }
+}
+
+impl Observer for HostObserver {
+    fn transition(&self, transition: Transition) {
+        let (latest, sender) = &mut *lock(&self.transitions);
+        *latest = Some(transition);
+        if let Some(send) = sender {
+            let _ = send.send(transition);
+        }
+    }
+}
+
 impl Host {
     /// The host of `life`, which the first server's `config` sets up.
     pub fn of(life: &Lifecycle, config: &Config) -> io::Result<Arc<Self>> {
-        let slot = life.extension::<Mutex<Weak<Self>>>();
-        let mut slot = lock(&slot);
+        let mut slot = lock(&life.observer::<HostObserver>().host);
         let host = match slot.upgrade() {
             Some(host) => host,
             None => Arc::new(Self::new(life, config)?),
@@ -70,8 +99,7 @@ impl Host {
     pub fn report_from_now_on(&self) {
         self.observing.call_once(|| {
             if let Some((send, _)) = &self.reporter {
-                let send = send.clone();
-                self.reloader.life.observe(move |transition| _ = send.send(transition));
+                self.reloader.life.observer::<HostObserver>().forward_to(send.clone());
             }
             for address in inherited::unused() {
                 warn!(
@@ -130,7 +158,7 @@ fn log_platform(config: &Config) {
     info!(
         "the platform is {platform} ({source}): a drain starts on {signal} and aims to end within \
          {:?}{advice}",
-        timing.expected_grace
+        timing.grace
     );
 }
 
@@ -143,8 +171,8 @@ fn report(reloader: &Reloader, transitions: &Receiver<Transition>, stopped: &Rec
         select_biased! {
             recv(transitions) -> transition => match transition {
                 Ok(Transition::Ready) => reloader.report_ready(),
-                Ok(Transition::Draining) => reloader.systemd.stopping(),
-                Ok(Transition::HandingOver) => {}
+                Ok(Transition::Draining(Cause::Reload)) => {}
+                Ok(Transition::Draining(_)) => reloader.systemd.stopping(),
                 Ok(Transition::Stopped) | Err(_) => return,
             },
             recv(stopped) -> _ => return,

@@ -71,7 +71,8 @@ fn variable(tape: &mut Tape) -> (String, String) {
 
 fn check(config: Config) {
     let timing = config.timing();
-    let order = [timing.min, timing.max, timing.cut(), timing.end(), timing.grace];
+    let order =
+        [timing.min, timing.guess_limit, timing.max, timing.cut(), timing.end(), timing.grace];
     assert!(order.is_sorted(), "{timing:?}");
 
     // Counting the CPUs would take longer than all the rest.

@@ -182,7 +182,7 @@ impl Drop for Server {
         for extension in &self.extensions {
             extension.stop(&self.life, deadline);
         }
-        self.life.stop_service(&self.running.shutdown, &*self.running);
+        self.life.stop_service(&self.running.shutdown);
     }
 }
 

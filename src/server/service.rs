@@ -152,6 +152,10 @@ impl Service for RunningServer {
         self.frontends().for_each(|frontend| frontend.runtime.scheduler().wake_all_connections());
     }
 
+    fn gate_changed(&self) {
+        self.builtins.tell_watchers();
+    }
+
     fn take_turn(&self, deadline: Instant) -> bool {
         self.app.runtime.scheduler().catch_up(deadline)
     }

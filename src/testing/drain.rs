@@ -1,6 +1,8 @@
 //! Steps through a drain with no sleep.
 
-use crate::lifecycle::{Cause, Driver, Lifecycle, Report, Step};
+use std::time::Instant;
+
+use crate::lifecycle::{self, Cause, Lifecycle, Phase, Report};
 
 /// A drain that skips the waits for routing, and stops before its clean-up until it is told to go on.
 ///
@@ -25,7 +27,7 @@ use crate::lifecycle::{Cause, Driver, Lifecycle, Report, Step};
 #[must_use = "the drain goes no further until `finish` or `cut`"]
 pub struct Drain {
     life: Lifecycle,
-    driver: Driver,
+    driver: lifecycle::Drain,
 }
 
 impl Drain {
@@ -36,8 +38,9 @@ impl Drain {
     ///
     /// If a drain has already begun.
     pub fn start(life: &Lifecycle) -> Self {
-        let mut driver = life.begin_test_drain().expect("no drain has begun yet");
-        driver.run_to(Step::Finish);
+        let mut driver =
+            life.begin_drain(Cause::Test, Instant::now()).expect("no drain has begun yet");
+        driver.run_to(Phase::Finish);
         Self { life: life.clone(), driver }
     }
 
@@ -49,7 +52,7 @@ impl Drain {
 
     /// Waits for the holds as a real drain does, and then runs the `on_stop` hooks.
     pub fn finish(mut self) -> Report {
-        self.driver.run_to(Step::Done);
+        self.driver.run_to(Phase::Stopped);
         self.life.wait()
     }
 

@@ -14,8 +14,8 @@ const LAYERS: &[&[&str]] = &[
     &["server"],
     &["runtime", "proto"],
     &["os", "http1"],
-    &["lifecycle"],
     &["metrics"],
+    &["lifecycle"],
     &["app"],
     &["config"],
     &["logging", "sync"],
@@ -28,8 +28,9 @@ const UNKNOWN_TO: &[(&str, &[&str])] = &[
     ("http1", &["os", "lifecycle"]),
 ];
 
-/// The one import from above: `Server::bind` asks `lib.rs` which extensions the settings turn on.
-const EXTENSION_POINT: &str = "crate::extensions";
+/// The only imports from above: `Server::bind` and `Lifecycle::new` ask `lib.rs` what the features
+/// of this build add to them.
+const EXTENSION_POINTS: [&str; 2] = ["crate::extensions", "crate::observers"];
 
 #[test]
 fn each_layer_imports_only_those_below_it() {
@@ -74,7 +75,7 @@ fn imports_in(root: &str) -> Vec<Import> {
     let mut files = imports::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join(root));
     files.retain(|module, _| module.first().is_none_or(|top| top != "bin"));
     let mut imports = imports::find(&files);
-    imports.retain(|import| import.text != EXTENSION_POINT);
+    imports.retain(|import| !EXTENSION_POINTS.contains(&&*import.text));
     assert!(!imports.is_empty(), "no imports were found in {root}");
     imports
 }

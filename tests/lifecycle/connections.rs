@@ -77,17 +77,17 @@ fn a_finished_response_does_not_wait_for_a_blocking_one_pipelined_behind_it() {
 }
 
 #[test]
-fn silent_and_idle_connections_cost_the_floor_and_drain_idle_and_no_more() {
+fn silent_and_idle_connections_cost_drain_idle_and_no_more() {
     let times = [
         ("DRAIN_MIN", "100ms"),
-        ("DRAIN_IDLE", "200ms"),
+        ("DRAIN_IDLE", "300ms"),
         ("HEADER_TIMEOUT", "600s"),
         ("GRACE", "600s"),
     ];
     let mut server = Testbed::start(&times);
     let (mut silent, mut idle) = (Client::connect(server.addr), Client::connect(server.addr));
-    idle.get("/").unwrap();
     let start = Instant::now();
+    idle.get("/").unwrap();
     server.signal(Signal::TERM);
     silent.assert_closed();
     idle.assert_closed();

@@ -59,7 +59,7 @@ fn loops() -> Option<usize> {
     Some(choices[sum % choices.len()].trim().parse().expect("TEST_LOOPS is a list such as 1,4"))
 }
 
-/// Free loopback ports, and a drain with no waits.
+/// Free loopback ports, and the usual drain with each of its waits set to zero.
 pub fn config() -> Config {
     let any = (Ipv4Addr::LOCALHOST, 0);
     let mut config = Config::from_env().unwrap().addr(any).admin_addr(any);

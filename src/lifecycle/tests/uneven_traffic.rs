@@ -2,7 +2,7 @@
 
 use super::world::{Millis, World, assert_loses_nothing, every, run, with_defaults};
 use crate::config::Config;
-use crate::lifecycle::state::Step;
+use crate::lifecycle::phase::Phase;
 
 /// Tries each moment in a `period` of the traffic for the start of the drain.
 #[track_caller]
@@ -118,7 +118,7 @@ fn random_traffic_loses_nothing_to_a_lag_that_fits_in_the_grace() {
         if lag <= 15_000 || shows {
             assert_eq!(outcome.refused, 0, "seed {seed}: {outcome:?}");
         }
-        assert_eq!(outcome.end_of(Step::Finish).unanswered, 0, "seed {seed}: {outcome:?}");
+        assert_eq!(outcome.end_of(Phase::Finish).unanswered, 0, "seed {seed}: {outcome:?}");
     }
 }
 

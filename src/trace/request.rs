@@ -1,15 +1,4 @@
-//! A `tracing` span for each request, in its caller's trace. Needs the feature `tracing`.
-//!
-//! ```
-//! let app = lameduck::Router::new().wrap(lameduck::trace::requests);
-//! ```
-//!
-//! The span has the target `lameduck::request`, the name `GET /orders/{id}` in `otel.name`, and
-//! OpenTelemetry's attributes for an HTTP server, without the query. It lasts until the response
-//! has been sent. A 5xx marks it as failed, and so does a finite response that was cut.
-//!
-//! Its `request.id` is the request's `X-Request-Id`, or a random one. The handler and the response
-//! get that header too.
+//! The middleware that gives each request a span, and passes its trace on to callees.
 
 use std::cell::RefCell;
 use std::sync::Arc;

@@ -2,8 +2,8 @@
 
 use super::world::{World, every, ms, run, with_defaults};
 use crate::config::{Config, Platform};
-use crate::lifecycle::sequence::Situation;
-use crate::lifecycle::state::Step;
+use crate::lifecycle::phase::Phase;
+use crate::lifecycle::plan::Situation;
 
 #[test]
 fn no_traffic_and_dense_traffic_leave_at_the_minimum() {
@@ -48,13 +48,32 @@ fn it_keeps_accepting_while_a_request_or_a_hold_keeps_it_anyway() {
 }
 
 #[test]
-fn a_quiet_period_that_was_set_counts_only_the_arrivals_of_the_drain() {
-    let config = Config::default().drain_min(ms(1000)).drain_quiet(ms(1000));
-    let before = [vec![(-1, 12_000)], every(9000, -60_000..0)].concat();
-    for (gap, expected) in [(20, 5000), (400, 8000)] {
-        let requests = [before.clone(), every(gap, gap..4001)].concat();
-        let world = World { requests, hold_until: 12_000, ..World::default() };
-        assert_eq!(run(&config, &world).stopped_accepting_at(), expected);
+fn a_quiet_period_that_was_set_is_the_shortest_silence() {
+    let world = World { requests: every(10, -5000..4001), ..World::default() };
+    for (quiet, expected) in [(1, 6001), (3000, 7001), (9000, 13_001)] {
+        let outcome = run(&Config::default().drain_quiet(ms(quiet)), &world);
+        assert_eq!(outcome.stopped_accepting_at(), expected);
+    }
+}
+
+#[test]
+fn raising_the_quiet_period_never_shortens_the_drain() {
+    let world = World { requests: every(4000, -58_000..12_000), ..World::default() };
+    let closes_at = [1000, 2000, 3000, 9000].map(|quiet| {
+        let outcome = run(&Config::default().drain_quiet(ms(quiet)), &world);
+        assert_eq!(outcome.refused, 0, "{quiet}");
+        outcome.stopped_accepting_at()
+    });
+    assert!(closes_at.is_sorted(), "{closes_at:?}");
+}
+
+#[test]
+fn a_quiet_period_of_zero_waits_for_no_traffic() {
+    let requests = [vec![(-1, 12_000)], every(400, -60_000..60_000)].concat();
+    let world = World { requests, hold_until: 12_000, streams: 300, ..World::default() };
+    for min in [0, 1000] {
+        let outcome = run(&Config::default().drain_min(ms(min)).drain_quiet(ms(0)), &world);
+        assert_eq!(outcome.stopped_accepting_at(), min);
     }
 }
 
@@ -66,14 +85,14 @@ fn a_maximum_that_was_set_holds_whatever_the_traffic() {
 }
 
 #[test]
-fn a_short_platform_grace_ends_the_wait_in_time_and_cuts_no_work_sooner() {
+fn a_short_platform_grace_ends_the_wait_and_the_work_in_time_for_the_clean_up() {
     let requests = [vec![(-1, 20_001)], every(50, -5000..60_000)].concat();
     let world = World { requests, ..World::default() };
-    for (platform, expected) in [(Platform::Docker, 7500), (Platform::Fly, 3750)] {
+    for (platform, expected, cut) in [(Platform::Docker, 7500, 8000), (Platform::Fly, 3750, 4000)] {
         let outcome = run(&Config::default().platform(platform), &world);
         assert_eq!(outcome.stopped_accepting_at(), expected);
-        let finish = outcome.end_of(Step::Finish);
-        assert_eq!((finish.at, finish.is_cut), (20_000, false));
+        let finish = outcome.end_of(Phase::Finish);
+        assert_eq!((finish.at, finish.is_cut), (cut, true));
     }
 }
 

@@ -2,14 +2,14 @@
 
 use super::world::{World, every, ms, run, with_defaults};
 use crate::config::Config;
-use crate::lifecycle::sequence::Situation;
-use crate::lifecycle::state::Step;
+use crate::lifecycle::phase::Phase;
+use crate::lifecycle::plan::Situation;
 
 #[test]
-fn idle_connections_close_before_the_listener_unless_their_time_was_set() {
+fn idle_connections_close_before_the_listener_once_they_have_been_idle_for_long_enough() {
     let outcome = with_defaults(Vec::new());
     assert_eq!((outcome.closes_idle_connection_at(), outcome.stopped_accepting_at()), (4750, 5000));
-    let outcome = run(&Config::default().drain_idle(ms(2000)), &World::default());
+    let outcome = run(&Config::default().drain_idle(ms(7000)), &World::default());
     assert_eq!((outcome.closes_idle_connection_at(), outcome.stopped_accepting_at()), (7000, 5000));
 }
 
@@ -20,7 +20,7 @@ fn in_a_restart_idle_connections_last_only_while_others_are_being_used() {
     assert_eq!(outcome.closes_idle_connection_at(), 200);
     for (last_arrival, expected) in [(150, 350), (9000, 2000)] {
         let last_arrival = Some(outcome.start + ms(last_arrival));
-        let deadline = outcome.idle.unwrap().deadline(outcome.start, last_arrival);
+        let deadline = outcome.plan.idle_deadline(outcome.start, last_arrival).unwrap();
         assert_eq!(outcome.millis(deadline), expected);
     }
 }
@@ -38,7 +38,7 @@ fn streams_end_one_by_one_once_the_balancers_have_caught_up() {
         let outcome = run(&Config::default(), &world);
         assert_eq!(outcome.ends_streams_in(), expected);
         assert!(outcome.stopped_accepting_at() >= expected.end.min(22_500), "{outcome:?}");
-        assert!(!outcome.end_of(Step::Finish).is_cut);
+        assert!(!outcome.end_of(Phase::Finish).is_cut);
     }
 }
 

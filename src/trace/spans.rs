@@ -13,7 +13,7 @@ use std::time::Duration;
 use tracing::Span;
 use tracing::field::Empty;
 
-use crate::lifecycle::state::Step;
+use crate::lifecycle::Phase;
 
 /// A span that [`close`] can mark as failed.
 macro_rules! span {
@@ -58,17 +58,17 @@ impl Spans {
         self.root = Some(span!(None, "drain", cause));
     }
 
-    pub fn begin_step(&mut self, step: Step) {
+    pub fn begin_step(&mut self, step: Phase) {
         let Some(root) = &self.root else { return };
         self.step = match step {
-            Step::Announce => Some(span!(root, "announce")),
-            Step::KeepServing => {
+            Phase::Announce => Some(span!(root, "announce")),
+            Phase::KeepServing => {
                 Some(span!(root, "keep serving", requests = Empty, last_request_ms = Empty))
             }
-            Step::StopAccepting => Some(span!(root, "stop accepting")),
-            Step::Finish => Some(span!(root, "finish")),
-            Step::CleanUp => Some(span!(root, "clean up")),
-            Step::FailReadiness | Step::AwaitSignal | Step::Done => None,
+            Phase::StopAccepting => Some(span!(root, "stop accepting")),
+            Phase::Finish => Some(span!(root, "finish")),
+            Phase::CleanUp => Some(span!(root, "clean up")),
+            _ => None,
         };
     }
 
@@ -92,8 +92,8 @@ impl Spans {
 
     /// The task's parent is the hook that `thread` runs, or else the step.
     pub fn begin_task(&mut self, task: Task, kind: TaskKind, thread: ThreadId) {
-        let hook = self.tasks.values().rfind(|(_, runs_on)| *runs_on == Some(thread));
-        let Some(parent) = hook.map(|(span, _)| span).or(self.step.as_ref()) else { return };
+        let hook = self.hook_on(thread).and_then(|hook| self.task(hook));
+        let Some(parent) = hook.or(self.step.as_ref()) else { return };
         let open = match kind {
             TaskKind::Hook { name } => {
                 (span!(parent, "hook", hook = name, otel.name = name), Some(thread))
@@ -114,7 +114,17 @@ impl Spans {
         self.tasks.insert(task, open);
     }
 
-    #[cfg(feature = "fleet")]
+    /// The hook that `thread` began last.
+    fn hook_on(&self, thread: ThreadId) -> Option<Task> {
+        self.tasks.iter().rfind(|(_, (_, runs_on))| *runs_on == Some(thread)).map(|(task, _)| *task)
+    }
+
+    pub fn end_hook(&mut self, thread: ThreadId, fault: Option<&str>) {
+        if let Some(hook) = self.hook_on(thread) {
+            self.end_task(hook, fault);
+        }
+    }
+
     pub fn task(&self, task: Task) -> Option<&Span> {
         self.tasks.get(&task).map(|(span, _)| span)
     }

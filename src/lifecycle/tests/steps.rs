@@ -2,15 +2,15 @@
 
 use super::world::{World, ms, run};
 use crate::config::Config;
-use crate::lifecycle::sequence::Situation;
-use crate::lifecycle::state::{Cause, Step};
+use crate::lifecycle::phase::{Cause, Phase};
+use crate::lifecycle::plan::Situation;
 
 #[test]
 fn one_interrupt_skips_the_wait_and_a_second_abandons_the_work() {
     let further_causes = vec![(100, Cause::Interrupt), (300, Cause::Interrupt)];
     let world = World { requests: vec![(0, 9000)], further_causes, ..World::default() };
     let outcome = run(&Config::default(), &world);
-    assert_eq!((outcome.stopped_accepting_at(), outcome.end_of(Step::Finish).at), (100, 300));
+    assert_eq!((outcome.stopped_accepting_at(), outcome.end_of(Phase::Finish).at), (100, 300));
 }
 
 #[test]
@@ -18,8 +18,8 @@ fn a_failure_waits_for_the_announcements_and_for_nothing_else() {
     let further_causes = vec![(0, Cause::Failure)];
     let world = World { announcing: 400, hold_until: 9000, further_causes, ..World::default() };
     let outcome = run(&Config::default(), &world);
-    let announce = outcome.end_of(Step::Announce);
-    assert_eq!((announce.at, announce.is_cut, outcome.end_of(Step::Finish).at), (400, false, 400));
+    let announce = outcome.end_of(Phase::Announce);
+    assert_eq!((announce.at, announce.is_cut, outcome.end_of(Phase::Finish).at), (400, false, 400));
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn any_order_of_events_keeps_the_promises() {
         assert!(steps.is_sorted_by(|a, b| a.step < b.step && a.at <= b.at), "{context}");
         assert!(steps[6].at <= grace * 9 / 10, "{context}");
 
-        let finish = outcome.end_of(Step::Finish);
+        let finish = outcome.end_of(Phase::Finish);
         assert!(finish.at <= grace * 8 / 10, "{context}");
         if finish.unanswered > 0 {
             let interrupts = world.further_causes.iter().filter(|(at, _)| *at <= finish.at);
@@ -67,8 +67,8 @@ fn any_order_of_events_keeps_the_promises() {
 
         let (timing, closed_at) = (config.timing(), outcome.stopped_accepting_at());
         let waits = world.situation == Situation::Balanced && world.further_causes.is_empty();
-        if waits && ms(closed_at) < timing.max.min(timing.cut()) {
-            let announced_at = outcome.end_of(Step::Announce).at;
+        if waits && ms(closed_at) < timing.guess_limit {
+            let announced_at = outcome.end_of(Phase::Announce).at;
             assert!(ms(closed_at - announced_at) >= timing.min, "{context}");
             let came = world.requests.iter().map(|(at, _)| *at).filter(|at| *at <= closed_at);
             assert!(ms(closed_at - came.max().unwrap_or(0)) >= timing.quiet, "{context}");

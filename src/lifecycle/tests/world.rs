@@ -4,10 +4,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
-use crate::lifecycle::recorder::Recorder;
-use crate::lifecycle::retirement::{IdleWindow, StreamWindow};
-use crate::lifecycle::sequence::{Decision, Facts, Sequence, Situation};
-use crate::lifecycle::state::{Cause, Step, Urgency};
+use crate::lifecycle::phase::{Cause, Phase};
+use crate::lifecycle::plan::{Decision, Facts, Plan, Situation};
+use crate::lifecycle::traffic::{History, RESOLUTION};
 
 /// A time in milliseconds from the start of the drain. It is negative before.
 pub(super) type Millis = i64;
@@ -26,7 +25,7 @@ pub(super) struct World {
     /// When each request comes, and how long it takes.
     pub requests: Vec<(Millis, Millis)>,
     pub streams: usize,
-    /// The process does not run in this time, and the driver is the first of its threads to wake.
+    /// The process does not run in this time, and the drain is the first of its threads to wake.
     pub pause: Range<Millis>,
     /// How long these steps take.
     pub announcing: Millis,
@@ -39,7 +38,7 @@ pub(super) struct World {
 
 #[derive(Debug)]
 pub(super) struct EndOfStep {
-    pub step: Step,
+    pub step: Phase,
     pub at: Millis,
     pub is_cut: bool,
     /// Accepted requests that had not been answered by then.
@@ -52,21 +51,21 @@ pub(super) struct Outcome {
     pub steps: Vec<EndOfStep>,
     /// Requests that came after the listener had closed.
     pub refused: usize,
-    pub idle: Option<IdleWindow>,
-    pub streams: Option<StreamWindow>,
+    /// The plan as it stood when the listeners had closed.
+    pub plan: Plan,
 }
 
 impl Outcome {
-    pub fn end_of(&self, step: Step) -> &EndOfStep {
+    pub fn end_of(&self, step: Phase) -> &EndOfStep {
         self.steps.iter().find(|ended| ended.step == step).unwrap()
     }
 
     pub fn stopped_accepting_at(&self) -> Millis {
-        self.end_of(Step::KeepServing).at
+        self.end_of(Phase::KeepServing).at
     }
 
     pub fn warns_of_late_traffic(&self) -> bool {
-        self.end_of(Step::KeepServing).is_cut
+        self.end_of(Phase::KeepServing).is_cut
     }
 
     pub fn millis(&self, time: Instant) -> Millis {
@@ -74,19 +73,21 @@ impl Outcome {
     }
 
     pub fn closes_idle_connection_at(&self) -> Millis {
-        self.millis(self.idle.unwrap().deadline(self.start, None))
+        self.millis(self.plan.idle_deadline(self.start, None).unwrap())
     }
 
     pub fn ends_streams_in(&self) -> Range<Millis> {
-        let [first, last] = [0.0, 1.0].map(|position| self.streams.unwrap().deadline(position));
+        let [first, last] = [0.0, 1.0].map(|position| self.plan.stream_deadline(position).unwrap());
         self.millis(first)..self.millis(last)
     }
 }
 
-/// The event loops of a server, which report to a real recorder.
+/// The event loops of a server, which report to a real history.
 struct Loops {
     origin: Instant,
-    recorder: Recorder,
+    history: History,
+    /// Before the drain, a view passes on only one arrival in [`RESOLUTION`].
+    skip_until: Millis,
     /// The requests that have not been read yet, the next one last.
     coming: Vec<(Millis, Millis)>,
     /// When each running request ends, and how long it takes.
@@ -103,11 +104,14 @@ impl Loops {
     fn run_until(&mut self, now: Millis, pause: &Range<Millis>) {
         let seen = |at| if pause.contains(&at) { pause.end } else { at };
         while let Some((at, takes)) = self.coming.pop_if(|(at, _)| *at <= now.min(self.closed_at)) {
-            self.recorder.request_arrived(self.instant(seen(at)), at >= 0);
+            if at >= self.skip_until.min(0) {
+                self.history.arrived(self.instant(seen(at)));
+                self.skip_until = at + RESOLUTION.as_millis() as Millis;
+            }
             self.running.push((seen(seen(at) + takes), takes));
         }
         for (at, took) in Vec::from_iter(self.running.extract_if(.., |(end, _)| *end <= now)) {
-            self.recorder.request_ended(self.instant(at), ms(took), at >= 0);
+            self.history.ended(self.instant(at), ms(took));
         }
     }
 
@@ -120,44 +124,51 @@ pub(super) fn run(config: &Config, world: &World) -> Outcome {
     let (origin, timing) = (Instant::now(), config.timing());
     let mut coming = world.requests.clone();
     coming.sort_unstable_by_key(|(at, _)| -at);
-    let recorder = Recorder::new(timing, origin);
-    let mut loops = Loops { origin, recorder, coming, running: Vec::new(), closed_at: Millis::MAX };
+    let mut loops = Loops {
+        origin,
+        history: History::new(origin),
+        skip_until: Millis::MIN,
+        coming,
+        running: Vec::new(),
+        closed_at: Millis::MAX,
+    };
     loops.run_until(-1, &world.pause);
 
     let start = loops.instant(0);
-    let mut sequence = Sequence::new(timing, world.situation, start);
-    let mut outcome = Outcome { start, steps: Vec::new(), refused: 0, idle: None, streams: None };
+    loops.history.begin_drain(start);
+    let (sigterm, mut causes) = (Cause::Signal("SIGTERM"), world.further_causes.clone());
+    causes.push((world.signal_after_offline, sigterm));
+    let first = if world.signal_after_offline > 0 { Cause::Offline } else { sigterm };
+    let mut plan = Plan::new(timing, first, world.situation, start);
+    let mut outcome = Outcome { start, steps: Vec::new(), refused: 0, plan: plan.clone() };
     let (mut now, mut entered, mut has_just_woken) = (0, 0, false);
-    while sequence.step() != Step::Done {
+    while plan.phase() != Phase::Close {
         if !std::mem::take(&mut has_just_woken) {
             loops.run_until(now, &world.pause);
         }
-        let (step, instant) = (sequence.step(), loops.instant(now));
+        let (step, instant) = (plan.phase(), loops.instant(now));
         let step_over = match step {
-            Step::Announce => entered + world.announcing,
-            Step::StopAccepting => entered + world.closing_listener,
-            Step::CleanUp => entered + world.cleaning,
+            Phase::Announce => entered + world.announcing,
+            Phase::StopAccepting => entered + world.closing_listener,
+            Phase::CleanUp => entered + world.cleaning,
             _ => entered,
         };
-        let causes = world.further_causes.iter().filter(|(at, _)| *at <= now);
-        let urgency = causes.fold(Urgency::Normal, |urgency, (_, cause)| urgency.after(*cause));
-        let streams_end = outcome.streams.map_or(0, |window| outcome.millis(window.end));
+        causes.extract_if(.., |(at, _)| *at <= now).for_each(|(_, cause)| plan.ask(cause, instant));
+        let streams_end = plan.stream_deadline(1.0).map_or(0, |end| outcome.millis(end));
         let facts = Facts {
-            urgency,
-            traffic: loops.recorder.traffic(instant),
+            traffic: loops.history.traffic(),
             hooks_running: now < step_over,
             accepting: now < step_over,
             has_connections: !loops.running.is_empty() || now < streams_end,
             has_holds: now < world.hold_until,
-            awaiting_signal: now < world.signal_after_offline,
         };
-        match sequence.decide(&facts, instant) {
+        match plan.decide(&facts, instant) {
             Decision::Wait(until) => {
                 assert!(until > instant, "a wait must end in the future: {world:?}");
                 let until = (until - start).as_nanos().div_ceil(1_000_000) as Millis;
                 let events = (loops.next_event())
-                    .chain(world.further_causes.iter().map(|(at, _)| *at))
-                    .chain([step_over, world.signal_after_offline, world.hold_until])
+                    .chain(causes.iter().map(|(at, _)| *at))
+                    .chain([step_over, world.hold_until])
                     .chain([streams_end, until]);
                 now = events.filter(|at| *at > now).min().unwrap();
                 if world.pause.contains(&now) {
@@ -166,22 +177,17 @@ pub(super) fn run(config: &Config, world: &World) -> Outcome {
             }
             Decision::TakeTurn => {
                 loops.run_until(now, &world.pause);
-                sequence.turn_taken(instant, !loops.running.is_empty());
+                plan.turn_taken(instant, !loops.running.is_empty());
             }
-            Decision::RetireIdle => outcome.idle = Some(sequence.retire_idle(urgency, instant)),
-            Decision::EndStreams => {
-                outcome.streams = Some(sequence.end_streams(world.streams, urgency, instant));
-            }
+            Decision::RetireIdle => plan.retire_idle(instant),
+            Decision::EndStreams => plan.end_streams(world.streams, instant),
             decision @ (Decision::Complete | Decision::Cut) => {
                 let (is_cut, unanswered) = (decision == Decision::Cut, loops.running.len());
                 outcome.steps.push(EndOfStep { step, at: now, is_cut, unanswered });
-                assert_eq!(sequence.advance(instant), ms(now - entered));
+                assert_eq!(plan.advance(instant), ms(now - entered));
                 entered = now;
-                if step == Step::KeepServing {
-                    outcome.idle.get_or_insert(sequence.retire_idle(urgency, instant));
-                    let streams = sequence.end_streams(world.streams, urgency, instant);
-                    outcome.streams.get_or_insert(streams);
-                } else if step == Step::StopAccepting {
+                if step == Phase::StopAccepting {
+                    outcome.plan = plan.clone();
                     loops.closed_at = now;
                 }
             }
@@ -202,6 +208,6 @@ pub(super) fn with_defaults(requests: Vec<(Millis, Millis)>) -> Outcome {
 
 #[track_caller]
 pub(super) fn assert_loses_nothing(outcome: &Outcome) {
-    let unanswered = outcome.end_of(Step::Finish).unanswered;
+    let unanswered = outcome.end_of(Phase::Finish).unanswered;
     assert_eq!((outcome.refused, unanswered), (0, 0), "{outcome:?}");
 }
