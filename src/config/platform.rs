@@ -1,8 +1,16 @@
 //! What runs the process, and how that stops it by default.
 
+use std::os::unix::process::parent_id;
 use std::path::Path;
 use std::time::Duration;
-use std::{fmt, process};
+use std::{fmt, fs, process};
+
+use super::env::HANDOVER_VARIABLE;
+
+/// The names of programs that are a container's process 1 only to pass signals on to their child.
+/// `docker run --init` runs tini as `docker-init`, and Podman runs catatonit as `podman-init`.
+const INITS: [&str; 6] =
+    ["docker-init", "tini", "tini-static", "podman-init", "catatonit", "dumb-init"];
 
 /// What runs the process.
 ///
@@ -72,6 +80,11 @@ impl Platform {
         let has = |name| value(name).is_some();
         // Every process of a desktop session inherits these two, so they must name this one.
         let names_us = |name| value(name).is_some_and(|id| id.parse() == Ok(process::id()));
+        // Whatever a unit's process starts inherits `NOTIFY_SOCKET`. The successor in a reload is
+        // the unit's own all the same, unless its predecessor has passed on a 0 to say otherwise.
+        let is_descendant = value("SYSTEMD_EXEC_PID").is_some_and(|id| {
+            id == "0" || !(names_us("SYSTEMD_EXEC_PID") || has(HANDOVER_VARIABLE))
+        });
         if has("SUPERVISOR_ENABLED") {
             Self::Supervisord
         } else if has("KUBERNETES_SERVICE_HOST") {
@@ -87,7 +100,10 @@ impl Platform {
             Self::None
         } else if is_container_init() {
             Self::Docker
-        } else if has("NOTIFY_SOCKET") || names_us("LISTEN_PID") || names_us("SYSTEMD_EXEC_PID") {
+        } else if (has("NOTIFY_SOCKET") && !is_descendant)
+            || names_us("LISTEN_PID")
+            || names_us("SYSTEMD_EXEC_PID")
+        {
             Self::Systemd
         } else {
             Self::None
@@ -95,10 +111,13 @@ impl Platform {
     }
 }
 
-/// Whether this is the first process of a Docker or Podman container. The marker file alone proves
-/// nothing, because a shell or a CI job in a container sees it too.
+/// Whether a Docker or Podman container's stop signal is meant for this process: it is process 1, or
+/// the child of one of the [`INITS`]. The marker file alone proves nothing, because a shell or a CI
+/// job in a container sees it too.
 pub(super) fn is_container_init() -> bool {
-    process::id() == 1
+    let is_init = |name: String| INITS.contains(&name.trim_end());
+    (process::id() == 1
+        || parent_id() == 1 && fs::read_to_string("/proc/1/comm").is_ok_and(is_init))
         && ["/.dockerenv", "/run/.containerenv"].iter().any(|f| Path::new(f).exists())
 }
 
@@ -141,6 +160,16 @@ mod tests {
             assert_eq!(detect(names, "1", || true), platform, "{names:?}");
             assert_eq!(Platform::from_name(&platform.to_string()), Some(platform));
         }
+    }
+
+    #[test]
+    fn a_process_that_only_inherits_the_notify_socket_is_not_under_systemd() {
+        let (inherited, other) = (["NOTIFY_SOCKET", "SYSTEMD_EXEC_PID"], "4294967295");
+        let successor = ["NOTIFY_SOCKET", "SYSTEMD_EXEC_PID", HANDOVER_VARIABLE];
+        assert_eq!(detect(&inherited[..1], other, || false), Platform::Systemd);
+        assert_eq!(detect(&inherited, other, || false), Platform::None);
+        assert_eq!(detect(&successor, other, || false), Platform::Systemd);
+        assert_eq!(detect(&successor, "0", || false), Platform::None);
     }
 
     #[test]

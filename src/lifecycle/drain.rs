@@ -94,10 +94,9 @@ impl Drain {
         now: Instant,
     ) -> Option<Self> {
         let mut inner = shared.lock();
-        // If the lifecycle is draining too, the same SIGKILL is due for both.
-        let start = inner.plan.as_ref().map_or(now, Plan::start);
+        let plan = Plan::of_dropped_server(shared.timing, inner.plan.as_ref(), now);
         let server = inner.server_mut(standing).filter(|_| standing.phase() < Phase::Close)?;
-        server.plan = Some(Plan::new(shared.timing, Cause::Drop, Situation::Balanced, start));
+        server.plan = Some(plan);
         Some(Self { dropped: Some(server.upgrade()?), ..Self::resume(shared, now) })
     }
 

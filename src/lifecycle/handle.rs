@@ -49,7 +49,8 @@ impl Lifecycle {
     }
 
     /// Starts the drain, as SIGTERM does, and returns at once. A drain that has begun goes on as
-    /// it was, except that one begun by `/offline` no longer waits for SIGTERM at its end.
+    /// it was, except that one begun by `/offline` no longer waits for SIGTERM at its end, and one
+    /// begun by a reload has only the usual grace from now on.
     ///
     /// It takes a lock, so call it from a thread and not from inside a raw signal handler.
     pub fn drain(&self) {
@@ -58,8 +59,8 @@ impl Lifecycle {
 
     /// Starts the drain on SIGTERM or SIGINT. SIGINT skips the waits for load balancers, unless it
     /// is how the platform stops a process, and a second one abandons the work that is left. If the
-    /// program is still warming up then, and does not come to [`wait`](Self::wait), the second one
-    /// ends the process as it would any other.
+    /// program is still warming up, and does not come to [`wait`](Self::wait), the signal ends the
+    /// process as it would any other: a second SIGINT at once, and SIGTERM just before the grace ends.
     ///
     /// Otherwise both signals are ignored once the lifecycle has Stopped. A program that runs on
     /// after that should handle signals itself and call [`drain`](Self::drain).
@@ -115,7 +116,8 @@ impl Lifecycle {
         !self.is_draining()
     }
 
-    /// Once a drain has begun, the time at which unfinished work is abandoned.
+    /// Once a drain has begun, the time at which unfinished work is abandoned. After a reload, a
+    /// stop signal can bring it forward.
     #[must_use]
     pub fn deadline(&self) -> Option<Instant> {
         self.0.deadline()

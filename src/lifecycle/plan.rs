@@ -13,7 +13,7 @@ use super::phase::{Cause, Phase};
 use super::retirement::{IdleWindow, StreamWindow};
 use super::rule::Rule;
 use super::traffic::Traffic;
-use crate::config::Timing;
+use crate::config::{Platform, Timing};
 
 /// The longest that the announcements may take.
 const ANNOUNCE: Duration = Duration::from_secs(3);
@@ -24,6 +24,9 @@ const RECONNECT: Duration = Duration::from_millis(250);
 
 /// How long idle connections delay a restart, during which new connections wait in the queue.
 const RESTART_IDLE: Duration = Duration::from_millis(200);
+
+/// The least time that the old process of a reload has for its work. Nothing is about to kill it.
+const RELOAD_WORK: Duration = Duration::from_secs(10 * 60);
 
 /// Where new requests will go once this process has left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,6 +94,8 @@ pub(super) struct Plan {
     /// Only `/offline` has asked for this drain so far.
     awaits_signal: bool,
     start: Instant,
+    /// When the grace begins to run. That is `start`, except in a reload.
+    grace_from: Instant,
     phase: Phase,
     entered: Instant,
     /// When the event loops last began a turn that was asked for.
@@ -104,13 +109,19 @@ pub(super) struct Plan {
 /// What happens to a drain.
 impl Plan {
     pub fn new(timing: Timing, cause: Cause, situation: Situation, start: Instant) -> Self {
+        let grace_from = match situation {
+            Situation::Reload => start + (RELOAD_WORK.max(timing.grace) - timing.cut()),
+            _ => start,
+        };
         let mut plan = Self {
             timing,
             cause,
             situation,
             urgency: Urgency::Normal,
-            awaits_signal: true,
+            // systemd sends no SIGTERM to a service that has said that it is stopping.
+            awaits_signal: timing.platform != Platform::Systemd,
             start,
+            grace_from,
             phase: Phase::FailReadiness,
             entered: start,
             last_turn: None,
@@ -122,8 +133,17 @@ impl Plan {
         plan
     }
 
+    /// The drain of one dropped server. If its lifecycle is draining too, one deadline holds for both.
+    pub fn of_dropped_server(timing: Timing, lifecycle: Option<&Self>, now: Instant) -> Self {
+        let grace_from = lifecycle.map_or(now, |plan| plan.grace_from);
+        Self { grace_from, ..Self::new(timing, Cause::Drop, Situation::Balanced, now) }
+    }
+
     /// Records that `cause` asks for the drain, whether or not it is the first to.
     pub fn ask(&mut self, cause: Cause, now: Instant) {
+        if cause != Cause::Reload {
+            self.grace_from = self.grace_from.min(now);
+        }
         self.awaits_signal &= cause == Cause::Offline;
         self.urgency = match cause {
             Cause::Interrupt if self.is_urgent() => Urgency::CleanUpOnly,
@@ -301,14 +321,13 @@ impl Plan {
 
     /// When `phase` is over at the latest.
     pub fn deadline_of(&self, phase: Phase) -> Instant {
-        let limit = if phase <= Phase::Announce {
-            ANNOUNCE.min(self.timing.grace / 4)
+        if phase <= Phase::Announce {
+            self.start + ANNOUNCE.min(self.timing.grace / 4)
         } else if phase <= Phase::Finish {
-            self.timing.cut()
+            self.grace_from + self.timing.cut()
         } else {
-            self.timing.end()
-        };
-        self.start + limit
+            self.grace_from + self.timing.end()
+        }
     }
 
     /// When unfinished work is abandoned.

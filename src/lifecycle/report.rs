@@ -1,10 +1,15 @@
 //! What a drain did.
 
-use std::fmt;
+use std::io::{self, Write};
 use std::process::{ExitCode, Termination};
 use std::time::Duration;
+use std::{fmt, thread};
+
+/// How long an unclean exit waits for standard error, which may be a pipe that nobody reads.
+const PRINT_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// What a drain did. Returned from `main`, it exits with 0 only if nothing was abandoned.
+/// Otherwise it prints what was to standard error, as an `Err` from `main` would be printed.
 ///
 /// `Display` gives all of it, a line for each fact. The default is a clean report of no steps, for
 /// a `main` that returns before it serves.
@@ -73,6 +78,17 @@ impl fmt::Display for Report {
 
 impl Termination for Report {
     fn report(self) -> ExitCode {
-        if self.is_clean() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+        if self.is_clean() {
+            return ExitCode::SUCCESS;
+        }
+        let lost = self.abandoned().map(|lost| format!("Abandoned: {}\n", lost.escape_debug()));
+        let notes = self.notes().map(|note| format!("Note: {}\n", note.escape_debug()));
+        let text = String::from_iter(lost.chain(notes));
+        let (printed, is_printed) = crossbeam_channel::bounded(1);
+        let print = move || printed.send(io::stderr().write_all(text.as_bytes()));
+        if thread::Builder::new().name("lameduck-report".into()).spawn(print).is_ok() {
+            let _ = is_printed.recv_timeout(PRINT_TIMEOUT);
+        }
+        ExitCode::FAILURE
     }
 }

@@ -38,17 +38,30 @@ pub(super) fn start(
     let mut signals = Signals::new([SIGTERM, SIGINT].iter().chain(others))?;
     let (handle, shared) = (signals.handle(), shared.clone());
     let mut stops_with_sigint = shared.timing.platform.stops_with_sigint();
+    let mut was_stopped = false;
     let listen = move || {
         for signal in signals.forever() {
             let was_draining = shared.is_draining();
             // Where the platform stops a process with SIGINT, the first one is no Ctrl-C.
             if signal != SIGINT || std::mem::take(&mut stops_with_sigint) {
-                drain(Cause::Signal(signal_name(signal).unwrap_or("a signal")));
+                drain(Cause::Signal(name(signal)));
+                if !std::mem::replace(&mut was_stopped, true) && shared.lock().ready_at.is_none() {
+                    // This thread has to stay free for a Ctrl-C. With no other, SIGKILL does it.
+                    let shared = shared.clone();
+                    let _ =
+                        thread::Builder::new().name("lameduck-signal".into()).spawn(move || {
+                            end_hung_warm_up(&shared, signal, end_of_clean_up(&shared));
+                        });
+                }
                 continue;
             }
             drain(Cause::Interrupt);
             if was_draining && shared.lock().ready_at.is_none() {
-                end_hung_warm_up(&shared);
+                // Only `wait` drives the drain of a process that is out of threads, so this needs
+                // a limit.
+                let end = Some(end_of_clean_up(&shared));
+                drop(shared.wait_while(end, |_| shared.phase() < Phase::Stopped));
+                end_hung_warm_up(&shared, signal, Instant::now() + WARM_UP_TIMEOUT);
             }
         }
     };
@@ -66,17 +79,21 @@ pub(super) fn stop(shared: &Shared) {
     }
 }
 
-/// A program that hangs in its warm-up never comes to `Lifecycle::wait`, so nothing would end it.
-/// Once the clean-up is over, SIGINT gets the effect that it has in any other program.
-fn end_hung_warm_up(shared: &Shared) {
-    // Only `wait` drives the drain of a process that is out of threads, so this needs a limit.
-    let end = shared.lock().plan.as_ref().map(|plan| plan.deadline_of(Phase::CleanUp));
-    drop(shared.wait_while(end, |_| shared.phase() < Phase::Stopped));
-    let deadline = Instant::now() + WARM_UP_TIMEOUT;
+fn end_of_clean_up(shared: &Shared) -> Instant {
+    shared.lock().plan.as_ref().map_or_else(Instant::now, |plan| plan.deadline_of(Phase::CleanUp))
+}
+
+/// A program that hangs in its warm-up never comes to `Lifecycle::wait`, so nothing would end it. If
+/// it has not come there by `deadline`, `signal` gets the effect that it has in any other program.
+fn end_hung_warm_up(shared: &Shared, signal: c_int, deadline: Instant) {
     let is_awaited = shared.wait_while(Some(deadline), |inner| !inner.is_awaited).is_awaited;
     if !is_awaited {
-        warn!("interrupted again, and the program is still warming up; SIGINT ends it");
-        logging::flush(Instant::now() + WARM_UP_TIMEOUT);
-        let _ = emulate_default_handler(SIGINT);
+        warn!("the program is still warming up; {} ends it", name(signal));
+        logging::flush(shared.flush_deadline());
+        let _ = emulate_default_handler(signal);
     }
+}
+
+fn name(signal: c_int) -> &'static str {
+    signal_name(signal).unwrap_or("a signal")
 }

@@ -73,8 +73,8 @@ impl Host {
     }
 
     fn new(life: &Lifecycle, config: &Config) -> io::Result<Self> {
-        log_platform(config);
         let reloader = Arc::new(Reloader::new(config, life));
+        log_platform(config, reloader.systemd.is_listening());
         let mut reporter = None;
         if reloader.systemd.is_listening() || lock(&reloader.listeners).has_predecessor() {
             let ((send, transitions), (stop, stopped)) = (unbounded(), unbounded());
@@ -141,7 +141,7 @@ impl Host {
     }
 }
 
-fn log_platform(config: &Config) {
+fn log_platform(config: &Config, notifies_systemd: bool) {
     let (platform, timing) = (config.platform, config.timing());
     if platform == Platform::None {
         return;
@@ -152,6 +152,9 @@ fn log_platform(config: &Config) {
     };
     let signal = if platform.stops_with_sigint() { "SIGINT or SIGTERM" } else { "SIGTERM" };
     let advice = match timing.given.grace {
+        _ if platform == Platform::Systemd && notifies_systemd => {
+            ", and asks systemd for that time"
+        }
         Some(_) => "",
         None => "; set LAMEDUCK_GRACE if the platform allows another time",
     };

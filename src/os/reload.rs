@@ -120,7 +120,12 @@ impl Reloader {
                 kept_open.push(listener);
             }
         }
-        Successor::start(self.program.command(), offered, self.systemd.is_listening())
+        let (mut command, systemd) = (self.program.command(), &self.systemd);
+        if systemd.is_listening() && !systemd.owns_unit() {
+            // This names no process, and so tells the successor that it is not the unit's own either.
+            command.env("SYSTEMD_EXEC_PID", "0");
+        }
+        Successor::start(command, offered, systemd.is_listening() && systemd.owns_unit())
     }
 
     /// Returns the listeners that the successor has adopted.

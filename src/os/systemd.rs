@@ -12,6 +12,10 @@ use crate::sync::lock;
 #[derive(Debug)]
 pub(super) struct Systemd {
     socket: Option<NotifySocket>,
+    /// Whether this process is the unit's own. One that has only inherited the socket, such as a child
+    /// of a supervisord, says how it is doing, but must not take the unit over, reload it or stop it.
+    owns_unit: bool,
+    grace: Duration,
     /// systemd listens only to the service's main process, which a reload changes. This is held
     /// during a send, and no other lock is taken under it.
     is_main_process: Mutex<bool>,
@@ -28,11 +32,20 @@ impl Systemd {
         };
         let socket = if is_wanted { NotifySocket::from_env() } else { Ok(None) };
         let socket = socket.inspect_err(|error| warn!("NOTIFY_SOCKET is ignored: {error}"));
-        Self { socket: socket.unwrap_or_default(), is_main_process: Mutex::new(is_main_process) }
+        Self {
+            socket: socket.unwrap_or_default(),
+            owns_unit: config.platform == Platform::Systemd,
+            grace: config.timing().grace,
+            is_main_process: Mutex::new(is_main_process),
+        }
     }
 
     pub fn is_listening(&self) -> bool {
         self.socket.is_some()
+    }
+
+    pub fn owns_unit(&self) -> bool {
+        self.owns_unit
     }
 
     /// How often to call [`alive`](Self::alive), if the unit has `WatchdogSec`. At a quarter of that
@@ -50,21 +63,26 @@ impl Systemd {
     }
 
     pub fn ready(&self) {
-        self.send(&format!("READY=1\nMAINPID={}\nSTATUS=serving", process::id()));
+        match self.owns_unit {
+            true => self.send(&format!("READY=1\nMAINPID={}\nSTATUS=serving", process::id())),
+            false => self.send("READY=1\nSTATUS=serving"),
+        }
     }
 
     pub fn alive(&self) {
         self.send("WATCHDOG=1");
     }
 
+    /// Asks for the whole grace. systemd takes the later of that and its own `TimeoutStopSec`.
     pub fn stopping(&self) {
-        self.send("STOPPING=1\nSTATUS=draining");
+        let grace = self.grace.as_micros();
+        self.command(&format!("STOPPING=1\nEXTEND_TIMEOUT_USEC={grace}\nSTATUS=draining"));
     }
 
     /// `Type=notify-reload` needs the time, to see that this answers its signal.
     pub fn reloading(&self) {
         let now = sys::monotonic_time().as_micros();
-        self.send(&format!("RELOADING=1\nMONOTONIC_USEC={now}\nSTATUS=reloading"));
+        self.command(&format!("RELOADING=1\nMONOTONIC_USEC={now}\nSTATUS=reloading"));
     }
 
     pub fn reload_failed(&self, sentence: &str) {
@@ -74,13 +92,20 @@ impl Systemd {
 
     /// Makes another process the main one, and sends nothing afterwards.
     pub fn hand_over_to(&self, successor: u32) {
-        self.send(&format!("MAINPID={successor}\nREADY=1\nSTATUS=serving"));
+        self.command(&format!("MAINPID={successor}\nREADY=1\nSTATUS=serving"));
         *lock(&self.is_main_process) = false;
     }
 
     /// The predecessor has made this process the main one.
     pub fn take_over(&self) {
         *lock(&self.is_main_process) = true;
+    }
+
+    /// Sends what only the unit's own process may say.
+    fn command(&self, lines: &str) {
+        if self.owns_unit {
+            self.send(lines);
+        }
     }
 
     fn send(&self, lines: &str) {

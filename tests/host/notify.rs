@@ -18,6 +18,7 @@ impl Manager {
     fn of(command: &mut Command) -> Self {
         let name = format!("lameduck-test-{}", fastrand::u64(..));
         command.env("NOTIFY_SOCKET", format!("@{name}")).env("LAMEDUCK_ADDR", "127.0.0.1:0");
+        command.env_remove("SYSTEMD_EXEC_PID");
         command.env("LAMEDUCK_DRAIN_MIN", "0").env("LAMEDUCK_DRAIN_QUIET", "0");
         let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name).unwrap());
         Self(socket.unwrap())
@@ -45,7 +46,23 @@ fn each_state_is_reported_in_order() {
     assert_eq!(manager.next(), format!("READY=1\nMAINPID={}\nSTATUS=serving", service.current));
     assert_eq!(get(service.addr(), "/").status, 200);
     service.stop();
-    assert_eq!(manager.next(), "STOPPING=1\nSTATUS=draining");
+    assert_eq!(manager.next(), "STOPPING=1\nEXTEND_TIMEOUT_USEC=90000000\nSTATUS=draining");
+}
+
+#[test]
+fn a_process_that_is_not_its_units_own_neither_takes_the_unit_over_nor_stops_it() {
+    for variable in ["SUPERVISOR_ENABLED", "SYSTEMD_EXEC_PID"] {
+        let mut command = Command::new(hello());
+        let manager = Manager::of(command.env("LAMEDUCK_RELOAD_SIGNAL", "SIGHUP"));
+        let mut service = Service::start(command.env(variable, "1"), Stdio::null());
+        service.reload();
+        service.stop();
+        let all = Vec::from_iter(std::iter::from_fn(|| manager.next_within(ms(1)))).join("\n");
+        assert!(all.contains("READY=1"), "{variable}: {all}");
+        for forbidden in ["MAINPID", "STOPPING", "RELOADING"] {
+            assert!(!all.contains(forbidden), "{variable}: {all}");
+        }
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::time::Instant;
 use support::load::{Traffic, under_load_of};
 use support::{Signal, eventually, get, ms};
 
-use crate::programs::hello;
+use crate::programs::{hello, install};
 use crate::service::Service;
 
 fn start(command: &mut Command, variables: &[(&str, &str)]) -> Service {
@@ -59,6 +59,28 @@ fn one_line_says_what_was_assumed() {
     let service = start(&mut Command::new(hello()), &[("K_SERVICE", "shop")]);
     let line = service.await_log("the platform is ");
     assert!(line.starts_with("cloud-run (detected") && line.contains("within 10s"), "{line}");
+}
+
+/// A shell under the name that `docker run --init` gives tini stands in for it.
+#[test]
+#[ignore = "needs unshare, and user namespaces"]
+fn the_child_of_a_containers_init_has_the_grace_of_docker() {
+    for (name, is_init) in [("docker-init", true), ("ci-runner", false)] {
+        let folder = tempfile::TempDir::new().unwrap();
+        let first = folder.path().join(name);
+        install(&first, "/bin/sh".as_ref());
+        let script = r#"mount -t tmpfs tmpfs /run && touch /run/.containerenv &&
+            exec "$0" -c '"$0" & wait' "$1""#;
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--mount-proc", "--pid", "--kill-child"]);
+        let service = start(command.args(["sh", "-c", script]).arg(first).arg(hello()), &[]);
+        let log = service.log();
+        assert_eq!(
+            log.contains("docker (detected") && log.contains("within 10s"),
+            is_init,
+            "{log}"
+        );
+    }
 }
 
 #[test]

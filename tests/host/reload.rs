@@ -156,6 +156,23 @@ fn the_old_process_finishes_its_work_and_never_fails_readiness() {
 }
 
 #[test]
+fn the_grace_of_the_old_process_begins_only_with_a_sigterm() {
+    let mut deployment = Deployment::of(Testbed::path(), &[("LAMEDUCK_GRACE", "1s")]);
+    let service = &mut deployment.service;
+    let [mut slow, mut stuck] = [service.addr(); 2].map(Client::connect);
+    slow.send_get("/sleep?ms=2500").unwrap();
+    stuck.send_get("/sleep?ms=600000").unwrap();
+    await_all_read(service.addr());
+
+    let old = service.hand_over(|service| service.signal(Signal::HUP));
+    assert_eq!(slow.reply().unwrap().status, 200);
+    drop(slow);
+    service.signal_process(old, Signal::TERM);
+    assert_eq!(service.wait_for(old), Some(1));
+    assert!(stuck.reply().is_err());
+}
+
+#[test]
 #[ignore = "slow"]
 fn a_release_that_is_missing_crashes_or_hangs_leaves_the_old_process_serving() {
     let mut deployment = Deployment::of(hello(), &[("LAMEDUCK_GRACE", "2s")]);

@@ -52,7 +52,11 @@ impl Service {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(pid(self.current), signal).unwrap();
+        self.signal_process(self.current, signal);
+    }
+
+    pub fn signal_process(&self, id: u32, signal: Signal) {
+        kill_process(pid(id), signal).unwrap();
     }
 
     /// Runs `action`, waits for a new line with `needle` in it, and returns what follows that.

@@ -1,15 +1,16 @@
 //! Under a real supervisord.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
+use lameduck::{Config, Lifecycle, Response, Server};
 use support::load::{Traffic, under_load_of};
-use support::{Client, Signal, eventually};
+use support::{Client, Signal, await_all_read, eventually, ms};
 use tempfile::TempDir;
 
-use crate::programs::{free_addr, hello, shipped};
+use crate::programs::{free_addr, hello, program, routes, shipped};
 use crate::service::Service;
 
 struct Supervisord {
@@ -90,4 +91,37 @@ fn a_plain_program_ends_cleanly_before_sigkill_although_traffic_never_stops() {
     println!("{}", under_load_of(Traffic::Hello, || addr, restart));
     let log = supervisord.log();
     assert!(log.contains("stopped: hello (exit status 0)") && !log.contains("SIGKILL"), "{log}");
+}
+
+#[test]
+#[ignore = "needs supervisord"]
+fn a_request_of_15_s_is_cut_in_time_for_the_hooks() {
+    let command = program(|| {
+        let config = Config::from_env()?;
+        let life = Lifecycle::new(&config);
+        life.drain_on_signals()?;
+        life.on_stop("mark", |_| Ok(fs::write(std::env::var("MARK")?, "")?));
+        let server = Server::bind(&config, &life)?;
+        server.serve(routes().get("/slow", |_| {
+            thread::sleep(ms(15_000));
+            Ok(Response::text("late"))
+        }))?;
+        Ok(life.wait())
+    });
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let words = Vec::from_iter(words.map(|word| word.to_str().unwrap())).join(" ");
+    let (is_program, addr) = (command.get_envs().next().unwrap().0.display(), free_addr());
+    let supervisord = Supervisord::start(&format!(
+        "[program:slow]\ncommand={words}\n\
+         environment={is_program}=1,LAMEDUCK_ADDR=\"{addr}\",MARK=\"%(here)s/mark\"\n"
+    ));
+    let mut client = Client::connect(addr);
+    client.send_get("/slow").unwrap();
+    await_all_read(addr);
+    supervisord.restart("slow");
+
+    assert!(client.reply().is_err());
+    let log = supervisord.log();
+    assert!(log.contains("stopped: slow (exit status 1)") && !log.contains("SIGKILL"), "{log}");
+    assert!(supervisord.folder.path().join("mark").exists());
 }

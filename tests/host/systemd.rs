@@ -1,13 +1,13 @@
 //! The units of `examples/systemd`, under a real systemd.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use support::load::{Traffic, under_load_of};
-use support::{Client, Process, await_all_read, eventually, get, ms};
+use support::{Client, PATIENCE, Process, Testbed, await_all_read, eventually, get, ms};
 use tempfile::TempDir;
 
 use crate::programs::{
@@ -27,9 +27,13 @@ struct Systemd {
 impl Systemd {
     /// Starts the example's service, with these lines added to it.
     fn start(has_socket_unit: bool, lines: &str) -> Self {
+        Self::start_program(hello(), has_socket_unit, lines)
+    }
+
+    pub fn start_program(program: &Path, has_socket_unit: bool, lines: &str) -> Self {
         let (folder, addr) = (TempDir::new().unwrap(), free_addr());
         let (units, binary) = (folder.path().join("units"), folder.path().join("hello"));
-        install(&binary, hello());
+        install(&binary, program);
         let service =
             shipped("systemd/hello.service", &[("/usr/local/bin/hello", binary.to_str().unwrap())]);
         let is_kept = |line: &&str| {
@@ -179,6 +183,39 @@ fn a_restart_without_a_socket_unit_advises_one() {
     println!("{tally}; the restart took {:.2?}", start.elapsed());
     let log = systemd.log();
     assert!(log.contains("socket unit") && log.contains("nothing was abandoned"), "{log}");
+}
+
+/// The service asks for its grace, so even a unit that allows only 2 s does not cut the request.
+#[test]
+#[ignore = "needs systemd, and is slow"]
+fn a_request_of_27_s_is_answered_in_a_stop_and_in_a_reload() {
+    let answer_during = |verb, lines| {
+        let systemd = Systemd::start_program(Testbed::path(), true, lines);
+        let mut client = Client::connect(systemd.addr);
+        client.stream().set_read_timeout(Some(PATIENCE * 2)).unwrap();
+        client.send_get("/sleep?ms=27000").unwrap();
+        await_all_read(systemd.addr);
+        systemd.systemctl(&[verb, "--no-block"]);
+        assert_eq!(client.reply().unwrap().status, 200, "{verb} {lines}");
+        drop(client);
+        eventually("the drain is clean", || systemd.log().contains("nothing was abandoned"));
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| answer_during("stop", ""));
+        scope.spawn(|| answer_during("stop", "TimeoutStopSec=2s"));
+        scope.spawn(|| answer_during("reload", "Environment=LAMEDUCK_GRACE=30s"));
+    });
+}
+
+#[test]
+#[ignore = "needs systemd"]
+fn offline_ends_the_service_without_waiting_for_a_sigterm() {
+    let admin = free_addr();
+    let systemd = Systemd::start(false, &format!("Environment=LAMEDUCK_ADMIN_ADDR={admin}"));
+    assert_eq!(get(admin, "/offline").status, 200);
+    eventually("the service stops", || systemd.show("ActiveState") == "inactive");
+    assert_eq!(systemd.show("Result"), "success");
+    assert!(!systemd.log().contains("waiting for SIGTERM"));
 }
 
 #[test]

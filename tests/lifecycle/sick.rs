@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitCode, Termination};
 use std::sync::Mutex;
 use std::thread;
 
@@ -169,6 +169,34 @@ fn a_second_ctrl_c_ends_a_warm_up_that_hangs_after_its_clean_up() {
     assert!(process.is_running());
     process.signal(Signal::INT);
     assert_eq!(process.wait().signal(), Some(Signal::INT.as_raw()));
+}
+
+#[test]
+fn sigterm_ends_a_warm_up_that_hangs_after_its_clean_up() {
+    let mut process = child::spawn(|| {
+        let life = Lifecycle::new(&config().grace(ms(2000)));
+        life.drain_on_signals().unwrap();
+        let _server = Server::bind(&config(), &life).unwrap();
+        life.on_stop("pool", |_| Ok(writeln!(io::stderr(), "the pool is closed")?));
+        eprintln!("warming up");
+        thread::sleep(support::PATIENCE * 2);
+    });
+    process.await_log("warming up");
+    process.signal(Signal::TERM);
+    assert_eq!(process.wait().signal(), Some(Signal::TERM.as_raw()));
+    process.await_log("the pool is closed");
+}
+
+#[test]
+fn an_unclean_report_from_main_says_what_was_abandoned_with_no_logger() {
+    let mut process = child::spawn(|| {
+        let life = Lifecycle::new(&config().grace(ms(100)));
+        let _hold = life.hold("job 7");
+        life.drain();
+        assert_eq!(life.wait().report(), ExitCode::FAILURE);
+    });
+    assert!(process.wait().success());
+    assert_eq!(process.await_log("Abandoned: "), "the hold `job 7`");
 }
 
 #[test]

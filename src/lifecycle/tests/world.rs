@@ -137,8 +137,14 @@ pub(super) fn run(config: &Config, world: &World) -> Outcome {
     let start = loops.instant(0);
     loops.history.begin_drain(start);
     let (sigterm, mut causes) = (Cause::Signal("SIGTERM"), world.further_causes.clone());
-    causes.push((world.signal_after_offline, sigterm));
-    let first = if world.signal_after_offline > 0 { Cause::Offline } else { sigterm };
+    let first = if world.signal_after_offline > 0 {
+        causes.push((world.signal_after_offline, sigterm));
+        Cause::Offline
+    } else if world.situation == Situation::Reload {
+        Cause::Reload
+    } else {
+        sigterm
+    };
     let mut plan = Plan::new(timing, first, world.situation, start);
     let mut outcome = Outcome { start, steps: Vec::new(), refused: 0, plan: plan.clone() };
     let (mut now, mut entered, mut has_just_woken) = (0, 0, false);
