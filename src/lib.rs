@@ -39,14 +39,33 @@
 //! | `fleet` | Registries, GoAway and a client-side load balancer, in the module `fleet` |
 //! | `cli` | The program `lameduck drill` |
 
+// The seams have parts that only a feature uses. It is the build with all of them that finds dead code.
+#![cfg_attr(
+    not(all(
+        feature = "fleet",
+        feature = "http2",
+        feature = "metrics",
+        feature = "tls",
+        feature = "tracing",
+        feature = "web",
+        feature = "websocket"
+    )),
+    allow(dead_code, unused_imports, unused_mut, unused_variables)
+)]
+
 #[cfg(not(unix))]
 compile_error!("lameduck runs on Linux and other Unix systems");
 
 mod app;
 mod config;
+mod connection;
 #[cfg(feature = "fleet")]
 pub mod fleet;
 mod http1;
+#[cfg(feature = "http2")]
+mod http2;
+#[cfg(feature = "json")]
+mod json;
 mod lifecycle;
 mod logging;
 #[cfg(feature = "metrics")]
@@ -55,12 +74,13 @@ mod os;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod properties;
-mod proto;
 mod run;
 mod runtime;
 mod server;
 mod sync;
 pub mod testing;
+#[cfg(feature = "tls")]
+mod tls;
 #[cfg(feature = "tracing")]
 pub mod trace;
 #[cfg(feature = "web")]
@@ -82,17 +102,36 @@ pub use lifecycle::{Gate, Hold, Lifecycle, Report, State, Watchdog};
 pub use run::run;
 pub use server::Server;
 
-/// The extensions of this build, for a server that listens at `local_addr`. That is `None` for a
-/// listener with no IP address.
-#[cfg_attr(not(feature = "fleet"), expect(unused_variables))]
-fn extensions(
+/// Removes the `Content-Encoding` of a request's body.
+#[cfg(feature = "web")]
+const DECODE_BODY: app::DecodeBody = web::decode_body;
+#[cfg(not(feature = "web"))]
+const DECODE_BODY: app::DecodeBody = app::refuse_coding;
+
+/// What the features of this build add to a server that listens at `local_addr`. That is `None` for
+/// a listener with no IP address.
+fn features(
     config: &Config,
+    life: &Lifecycle,
     local_addr: Option<std::net::SocketAddr>,
-) -> std::io::Result<Vec<Box<dyn server::Extension>>> {
-    Ok(vec![
-        #[cfg(feature = "fleet")]
-        Box::new(fleet::Provider::new(config, local_addr)?),
-    ])
+    has_admin_listener: bool,
+) -> std::io::Result<server::Features> {
+    let mut features = server::Features::default();
+    let mut certificate_expiry: Option<Box<dyn Fn() -> std::time::SystemTime + Send + Sync>> = None;
+    #[cfg(feature = "fleet")]
+    features.extensions.push(std::sync::Arc::new(fleet::Provider::new(config, local_addr)?));
+    #[cfg(feature = "http2")]
+    http2::attach(&mut features);
+    #[cfg(feature = "tls")]
+    if let Some(tls) = tls::attach(config, &mut features)? {
+        certificate_expiry = Some(Box::new(move || tls.expires()));
+    }
+    // Without an admin listener nobody could read the counts, so none are kept.
+    #[cfg(feature = "metrics")]
+    if has_admin_listener {
+        metrics::attach(config, life, certificate_expiry, &mut features);
+    }
+    Ok(features)
 }
 
 /// The observers of this build, for a new lifecycle.

@@ -3,6 +3,7 @@
 //! [`Reader`] and [`Writer`] hold the user's code. They never panic, but using or dropping one may
 //! block, so the server does both on a worker.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
@@ -12,12 +13,10 @@ use bytes::Bytes;
 
 use super::error::Result;
 use super::feed::Feed;
-#[cfg(feature = "websocket")]
-use super::websocket::Accepted;
 use crate::logging;
 use crate::sync::catch_panic;
 
-/// The body of a response. A drain waits for the end of each but a subscription and a WebSocket.
+/// The body of a response. A drain waits for the end of each but a subscription and an upgrade.
 pub(crate) enum Body {
     /// Bytes that are static or belong to this response alone.
     Whole(Cow<'static, [u8]>),
@@ -31,9 +30,8 @@ pub(crate) enum Body {
     Writer(Writer),
     /// A stream of server-sent events.
     Events(Feed),
-    /// No bytes, but the app's end of the socket that a 101 opens.
-    #[cfg(feature = "websocket")]
-    WebSocket(Box<Accepted>),
+    /// No bytes, but what opens the protocol behind a 101. `connection::upgrade_body` makes it.
+    Upgrade(Box<dyn Any + Send>),
 }
 
 impl Body {
@@ -47,8 +45,7 @@ impl Body {
             Self::Reader(_, length) => *length,
             Self::File(file) => Some(file.length),
             Self::Writer(_) | Self::Events(_) => None,
-            #[cfg(feature = "websocket")]
-            Self::WebSocket(_) => Some(0),
+            Self::Upgrade(_) => Some(0),
         }
     }
 
@@ -58,8 +55,7 @@ impl Body {
             Self::Whole(bytes) => Some(bytes),
             Self::Shared(bytes) => Some(bytes),
             Self::Reader(..) | Self::File(_) | Self::Writer(_) | Self::Events(_) => None,
-            #[cfg(feature = "websocket")]
-            Self::WebSocket(_) => None,
+            Self::Upgrade(_) => None,
         }
     }
 
@@ -73,8 +69,7 @@ impl Body {
         match self {
             Self::Whole(_) | Self::File(_) | Self::Events(_) => false,
             Self::Shared(_) | Self::Reader(..) | Self::Writer(_) => true,
-            #[cfg(feature = "websocket")]
-            Self::WebSocket(_) => true,
+            Self::Upgrade(_) => true,
         }
     }
 }

@@ -23,20 +23,11 @@ pub(crate) fn unsupported_coding(coding: &str, supported: &'static str) -> Error
     Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message).with_header(ACCEPT_ENCODING, supported)
 }
 
-#[cfg(feature = "web")]
-pub(super) fn decode(coding: &str, body: &[u8], limit: u64) -> Result<Vec<u8>, Error> {
-    use std::io::Read;
+/// Takes the codings of a body, the body, and the most that it may have once it is decoded.
+pub(crate) type DecodeBody = fn(&str, &[u8], u64) -> Result<Vec<u8>, Error>;
 
-    if !matches!(coding, "gzip" | "x-gzip") {
-        return Err(unsupported_coding(coding, "gzip"));
-    }
-    let mut decoded = Vec::new();
-    let mut decoder = flate2::bufread::MultiGzDecoder::new(body).take(limit.saturating_add(1));
-    (decoder.read_to_end(&mut decoded))
-        .map_err(|why| Error::bad_request(format!("the body is not valid gzip: {why}")))?;
-    if decoded.len() as u64 > limit {
-        let message = format!("the request body is over the limit of {limit} bytes once decoded");
-        return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, message));
-    }
-    Ok(decoded)
+/// The [`DecodeBody`] of a build that can decode nothing.
+#[allow(dead_code, reason = "the feature `web` has a better one")]
+pub(crate) fn refuse_coding(coding: &str, _: &[u8], _: u64) -> Result<Vec<u8>, Error> {
+    Err(unsupported_coding(coding, "identity"))
 }

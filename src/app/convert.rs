@@ -48,8 +48,7 @@ fn collect(body: Body, into: &mut Vec<u8>) -> io::Result<()> {
         Body::File(mut file) => _ = file.read_to_end(into)?,
         Body::Writer(writer) => writer.run(into)?,
         Body::Events(feed) => *into = feed.take(Waker::noop().clone()).unwrap_or_default(),
-        #[cfg(feature = "websocket")]
-        Body::WebSocket(_) => {}
+        Body::Upgrade(_) => {}
     }
     if length.is_some_and(|length| length > into.len() as u64) {
         return Err(io::Error::other("the body is shorter than its declared length"));

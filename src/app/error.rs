@@ -101,7 +101,7 @@ impl Error {
         matches!(self.0.kind, Kind::Internal(_))
     }
 
-    pub(super) fn for_client(&self) -> (StatusCode, &str) {
+    pub(crate) fn for_client(&self) -> (StatusCode, &str) {
         self.0.for_client()
     }
 

@@ -22,16 +22,12 @@ const ENTRY_OVERHEAD: usize = 16;
 /// A subscriber with no more than this waiting is keeping up, and is never dropped to save memory.
 const SMALL_BACKLOG: usize = 4 << 10;
 
-/// An event up to this size is not charged if it finds the backlog empty. So a client that keeps up
-/// touches none of the counts that all threads share.
-const FREE_EVENT: usize = 1 << 10;
-
 thread_local! {
     static LAST_EVENT: RefCell<Weak<Event>> = const { RefCell::new(Weak::new()) };
 }
 
 /// The app's end. Dropping it ends the stream.
-pub(super) struct FeedSender(Arc<Mutex<Stream>>);
+pub(crate) struct FeedSender(Arc<Mutex<Stream>>);
 
 /// The server's end. Dropping it ends the stream.
 pub(crate) struct Feed(Arc<Mutex<Stream>>);
@@ -67,8 +63,6 @@ struct Stream {
     backlog_bytes: usize,
     /// How much of the first event the server has taken.
     taken: usize,
-    /// The first event is a [`FREE_EVENT`].
-    first_is_free: bool,
     has_ended: bool,
     /// It ended before the app had sent everything, or events were discarded.
     is_incomplete: bool,
@@ -119,10 +113,7 @@ impl FeedSender {
         stream.end();
         stream.wake();
     }
-}
 
-#[cfg(feature = "websocket")]
-impl FeedSender {
     /// The bytes that the server has yet to take.
     pub fn backlog(&self) -> usize {
         lock(&self.0).backlog_bytes
@@ -182,9 +173,7 @@ impl Stream {
     }
 
     fn push(&mut self, event: Arc<Event>) {
-        if self.backlog.is_empty() && event.text.len() <= FREE_EVENT {
-            self.first_is_free = true;
-        } else if let Some(account) = &self.account {
+        if let Some(account) = &self.account {
             event.charge_entry(account);
         }
         self.backlog_bytes += event.text.len();
@@ -193,13 +182,12 @@ impl Stream {
 
     /// Removes the first `count` events.
     fn remove(&mut self, count: usize) {
-        let free = usize::from(count > 0 && std::mem::take(&mut self.first_is_free));
         self.backlog.drain(..count);
         if self.backlog.len() < self.backlog.capacity() / 4 {
             self.backlog.shrink_to((2 * self.backlog.len()).max(4));
         }
-        if let Some(account) = self.account.as_ref().filter(|_| count > free) {
-            account.refund((count - free) * ENTRY_OVERHEAD);
+        if let Some(account) = self.account.as_ref().filter(|_| count > 0) {
+            account.refund(count * ENTRY_OVERHEAD);
         }
         self.notify_senders();
     }
@@ -239,7 +227,7 @@ impl Drop for FeedSender {
 }
 
 impl Feed {
-    pub(super) fn with_sender() -> (FeedSender, Self) {
+    pub fn with_sender() -> (FeedSender, Self) {
         let stream = Arc::default();
         (FeedSender(Arc::clone(&stream)), Self(stream))
     }
@@ -247,7 +235,7 @@ impl Feed {
     /// Charges this stream's events to `account` from now on, and those that already wait.
     pub fn charge_to(&self, account: Arc<dyn BacklogAccount>) -> FeedHandle {
         let mut stream = lock(&self.0);
-        for event in stream.backlog.iter().skip(usize::from(stream.first_is_free)) {
+        for event in &stream.backlog {
             event.charge_entry(&account);
         }
         stream.account = Some(account);
@@ -309,10 +297,7 @@ impl Feed {
     pub fn end(&self) {
         lock(&self.0).end();
     }
-}
 
-#[cfg(feature = "websocket")]
-impl Feed {
     /// The bytes that wait to be taken.
     pub fn backlog(&self) -> usize {
         lock(&self.0).backlog_bytes

@@ -18,18 +18,16 @@ pub(crate) struct RouteLimits {
     /// Replaces the server's `MAX_BODY`.
     pub body: Option<u64>,
     pub timeout: Option<Duration>,
-    /// A request needs a place in each of these. The innermost router's comes first, so a request
-    /// that waits for it holds no place in a wider group. Group indices fall along the list.
-    pub concurrency: Vec<ConcurrencyLimit>,
+    /// A request needs a place in each of these, which are indices into `Table::concurrency_limits`.
+    /// The innermost router's comes first, so a request that waits for it holds no place in a wider one.
+    pub concurrency: Vec<usize>,
 }
 
-/// A limit that all the endpoints of one router share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ConcurrencyLimit {
-    /// Below `Table::concurrency_groups`.
-    pub group: usize,
-    /// At least 1.
-    pub max: usize,
+impl RouteLimits {
+    /// Whether a whole request can go straight to its handler, and needs no watching while that runs.
+    pub fn never_make_a_request_wait(&self) -> bool {
+        self.upload.is_none() && self.timeout.is_none() && self.concurrency.is_empty()
+    }
 }
 
 /// What the routes of a router get from it and from the routers around it. In each list, the
@@ -52,7 +50,7 @@ pub(super) struct Flattened {
     pub nested_fallbacks: Vec<(Handler, Scope)>,
     /// The routes, by their full pattern.
     pub routes: BTreeMap<String, Vec<(Route, Scope)>>,
-    pub concurrency_groups: usize,
+    pub concurrency_limits: Vec<usize>,
 }
 
 impl Flattened {
@@ -72,9 +70,8 @@ impl Flattened {
         scope.limits.body = router.body_limit.or(scope.limits.body);
         scope.limits.timeout = router.timeout.or(scope.limits.timeout);
         if let Some(max) = router.concurrency_limit {
-            let limit = ConcurrencyLimit { group: self.concurrency_groups, max };
-            scope.limits.concurrency.insert(0, limit);
-            self.concurrency_groups += 1;
+            scope.limits.concurrency.insert(0, self.concurrency_limits.len());
+            self.concurrency_limits.push(max);
         }
 
         if let Some(fallback) = router.fallback {

@@ -78,10 +78,13 @@ impl Request {
     pub(crate) fn form_bytes(&self) -> Result<&[u8]> {
         const FORM: &str = "application/x-www-form-urlencoded";
         if self.media_type() != FORM {
-            return Err(unsupported(FORM));
+            return Err(unsupported_type(FORM));
         }
         let body = self.decoded_bytes()?;
-        refuse_utf16("form", body)?;
+        // A form escapes every NUL. In a wider encoding each field would seem to be missing.
+        if body.contains(&0) {
+            return Err(Error::bad_request("the form is not UTF-8".into()));
+        }
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         let (trimmed, end) = body.split_at(body.trim_ascii_end().len());
         Ok(if end.contains(&b'\n') || end.contains(&b'\r') { trimmed } else { body })
@@ -99,28 +102,6 @@ impl Request {
             .map_err(|why| Error::bad_request(format!("the body is not UTF-8: {why}")))
     }
 
-    /// The body as JSON. Needs the feature `json`.
-    ///
-    /// # Errors
-    ///
-    /// A 415 unless the content type is `application/json` or ends in `+json`, or a 400 that names
-    /// the field at fault.
-    #[cfg(feature = "json")]
-    pub fn json<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
-        let media_type = self.media_type();
-        if media_type != "application/json" && !media_type.ends_with("+json") {
-            return Err(unsupported("application/json"));
-        }
-        let invalid = |why: &dyn Display| Error::bad_request(format!("invalid JSON body: {why}"));
-        refuse_utf16("JSON body", self.decoded_bytes()?)?;
-        // RFC 8259 §8.1 lets a parser ignore the byte order mark that Windows tools write.
-        let mut json =
-            serde_json::Deserializer::from_str(self.text()?.trim_start_matches('\u{feff}'));
-        let value = serde_path_to_error::deserialize(&mut json).map_err(|why| invalid(&why))?;
-        json.end().map_err(|why| invalid(&why))?;
-        Ok(value)
-    }
-
     /// The content type in lower case, without its parameters.
     pub(crate) fn media_type(&self) -> String {
         let content_type = self.header(CONTENT_TYPE).unwrap_or_default();
@@ -128,15 +109,6 @@ impl Request {
     }
 }
 
-/// Windows PowerShell saves files as UTF-16. A form and JSON both begin with an ASCII character, so
-/// that shows even with no byte order mark.
-fn refuse_utf16(what: &str, body: &[u8]) -> Result<()> {
-    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, ..] | [_, 0, ..] = body {
-        return Err(Error::bad_request(format!("the {what} is UTF-16; send it as UTF-8")));
-    }
-    Ok(())
-}
-
-fn unsupported(wanted: &str) -> Error {
+pub(crate) fn unsupported_type(wanted: &str) -> Error {
     Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("send Content-Type: {wanted}"))
 }

@@ -16,7 +16,6 @@ mod forwarded;
 mod head;
 mod input;
 mod middleware;
-#[cfg(any(feature = "web", feature = "websocket"))]
 mod origin;
 mod path;
 mod pattern;
@@ -27,24 +26,21 @@ mod response;
 mod router;
 mod table;
 mod transform;
-#[cfg(feature = "websocket")]
-pub(crate) mod websocket;
 
 pub use access_log::access_log;
 pub(crate) use body::{Body, FileBody, Reader, Writer, drop_catching_panic};
-#[cfg(feature = "web")]
-pub(crate) use coding::{content_coding, unsupported_coding};
+#[allow(unused_imports, reason = "the feature `web` has a better one")]
+pub(crate) use coding::refuse_coding;
+pub(crate) use coding::{DecodeBody, content_coding, unsupported_coding};
 pub(crate) use ending::EndCallbacks;
 pub use ending::Ending;
 pub use error::{Error, Result, WrappedError};
 pub use events::EventSender;
-pub(crate) use feed::{BacklogAccount, Feed, FeedHandle, FeedOutput};
-#[cfg(feature = "web")]
+pub(crate) use feed::{BacklogAccount, Feed, FeedHandle, FeedOutput, FeedSender};
 pub(crate) use fields::{Field, decode_field, encoded_pairs};
-pub(crate) use flatten::ConcurrencyLimit;
-pub(crate) use head::{Head, MAX_FIELDS};
+pub(crate) use head::{Fields, Head, MAX_FIELDS};
+pub(crate) use input::unsupported_type;
 pub use middleware::Next;
-#[cfg(any(feature = "web", feature = "websocket"))]
 pub(crate) use origin::parse_origin;
 pub(crate) use path::normalize_path;
 pub(crate) use peer::{Parameter, Peer, RouteInfo};

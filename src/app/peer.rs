@@ -17,13 +17,11 @@ pub(crate) trait Peer: Send + Sync {
     fn local_addr(&self) -> Option<SocketAddr>;
 
     /// Whether the connection has TLS.
-    #[cfg(feature = "tracing")]
     fn is_tls(&self) -> bool {
         false
     }
 
     /// The chain that the client has shown in the TLS handshake, in DER.
-    #[cfg(feature = "tls")]
     fn certificates(&self) -> &[Vec<u8>] {
         &[]
     }
@@ -48,7 +46,6 @@ pub(crate) trait Peer: Send + Sync {
     fn is_trusted_proxy(&self, ip: Option<IpAddr>) -> bool;
 
     /// The server's `MAX_BODY`. It bounds a decoded body unless the route has a limit of its own.
-    #[cfg_attr(not(feature = "web"), allow(dead_code, reason = "only `web` decodes bodies"))]
     fn body_limit(&self) -> u64;
 
     /// The route that the routing table chose for the request: `Table::route(index)`.
@@ -63,7 +60,6 @@ pub(crate) struct RouteInfo {
     /// The values of `Router::state`, each inside an `Arc`.
     pub state: Extensions,
     /// The limit that replaces the server's `MAX_BODY`.
-    #[cfg(feature = "web")]
     pub body_limit: Option<u64>,
 }
 

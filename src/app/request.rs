@@ -8,13 +8,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::header::AsHeaderName;
-use http::{Extensions, HeaderMap, Method, Uri, Version};
+use http::header::CONTENT_ENCODING;
+use http::{Extensions, HeaderMap, HeaderValue, Method, Uri, Version};
 
 use super::coding;
 use super::error::{Error, Result};
 use super::forwarded;
-use super::head::Head;
+use super::head::{Fields, Head};
 use super::path::normalize_uri;
 use super::peer::{Peer, RouteInfo};
 use super::rejection::Rejection;
@@ -23,11 +23,10 @@ use super::rejection::Rejection;
 /// [upload](crate::Router::upload).
 pub struct Request {
     head: Head,
-    /// Most handlers read no header, so the map is built on first use.
+    /// Most handlers look at single headers, so the map is built on first use.
     headers: OnceLock<Box<HeaderMap>>,
     body: Content,
     /// The body without its content coding, once that has been asked for.
-    #[cfg(feature = "web")]
     decoded: OnceLock<Box<[u8]>>,
     extensions: Extensions,
     route_index: Option<usize>,
@@ -48,7 +47,6 @@ impl Request {
             head,
             headers: OnceLock::new(),
             body: Content::Gathered(Cursor::default()),
-            #[cfg(feature = "web")]
             decoded: OnceLock::new(),
             extensions: Extensions::new(),
             route_index: None,
@@ -69,7 +67,7 @@ impl Request {
             headers: Box::new(headers).into(),
             body: Content::Gathered(Cursor::new(body.into())),
             extensions,
-            ..Self::new(Head { method, uri, version, fields: Bytes::new() }, Some(peer))
+            ..Self::new(Head { method, uri, version, fields: Fields::default() }, Some(peer))
         }
     }
 
@@ -117,8 +115,16 @@ impl Request {
 
     /// The first value of a header, if there is one and it is UTF-8.
     #[must_use]
-    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
-        str::from_utf8(self.headers().get(name)?.as_bytes()).ok()
+    pub fn header(&self, name: impl AsRef<str>) -> Option<&str> {
+        str::from_utf8(self.header_bytes(name.as_ref())?).ok()
+    }
+
+    /// Once there is a map, middleware may have changed it.
+    fn header_bytes(&self, name: &str) -> Option<&[u8]> {
+        match self.headers.get() {
+            Some(headers) => headers.get(name).map(HeaderValue::as_bytes),
+            None => self.head.header(name),
+        }
     }
 
     /// The body as it was sent, from where the last read stopped. A body that was cut short, is too
@@ -142,28 +148,19 @@ impl Request {
     /// The whole body, without its `Content-Encoding`.
     pub(super) fn decoded_bytes(&self) -> Result<&[u8]> {
         let body = self.bytes()?;
-        match coding::content_coding(self.headers()) {
-            Some(coding) if !body.is_empty() => self.decode(&coding),
-            _ => Ok(body),
-        }
-    }
-
-    #[cfg(not(feature = "web"))]
-    fn decode(&self, coding: &str) -> Result<&[u8]> {
-        Err(coding::unsupported_coding(coding, "identity"))
-    }
-
-    #[cfg(feature = "web")]
-    fn decode(&self, coding: &str) -> Result<&[u8]> {
+        let is_plain = body.is_empty() || self.header_bytes(CONTENT_ENCODING.as_str()).is_none();
+        let Some(coding) = (!is_plain).then(|| coding::content_coding(self.headers())).flatten()
+        else {
+            return Ok(body);
+        };
         if let Some(decoded) = self.decoded.get() {
             return Ok(decoded);
         }
-        let decoded = coding::decode(coding, self.bytes()?, self.body_limit())?;
+        let decoded = crate::DECODE_BODY(&coding, body, self.body_limit())?;
         Ok(self.decoded.get_or_init(|| decoded.into()))
     }
 
     /// How much of this request's body may be held in memory.
-    #[cfg(feature = "web")]
     pub(crate) fn body_limit(&self) -> u64 {
         let own = self.route_info().and_then(|route| route.body_limit);
         own.or_else(|| Some(self.peer.as_ref()?.body_limit())).unwrap_or(0)
@@ -237,20 +234,8 @@ impl Request {
     }
 
     /// The scheme of the connection. The one in a target is only what the client claims.
-    #[cfg(feature = "tracing")]
     pub(crate) fn scheme(&self) -> &'static str {
         if self.peer.as_ref().is_some_and(|peer| peer.is_tls()) { "https" } else { "http" }
-    }
-
-    /// The certificates that the client has shown, each in DER, with its own first. Needs the
-    /// feature `tls`.
-    ///
-    /// The first is valid and leads to an authority in `LAMEDUCK_TLS_CLIENT_CA`, and the client has
-    /// its key. The others are as the client sent them. Without that setting there are none.
-    #[cfg(feature = "tls")]
-    #[must_use]
-    pub fn client_certificates(&self) -> &[Vec<u8>] {
-        self.peer.as_ref().map_or(&[], |peer| peer.certificates())
     }
 
     /// Whether the client has closed or reset the connection, so that a long handler can give up.
@@ -271,7 +256,9 @@ impl Request {
 
     /// Gives the request a body that has arrived whole.
     pub(crate) fn set_body(&mut self, body: Bytes) {
-        self.body = Content::Gathered(Cursor::new(body));
+        if !body.is_empty() {
+            self.body = Content::Gathered(Cursor::new(body));
+        }
     }
 
     /// Gives the request a body that is still arriving. A read that fails because of the client

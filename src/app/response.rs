@@ -96,16 +96,6 @@ impl Response {
         Self::of(BINARY, Body::Shared(bytes))
     }
 
-    /// `value` as JSON. Needs the feature `json`.
-    ///
-    /// # Errors
-    ///
-    /// A 500 if the value can't be serialised.
-    #[cfg(feature = "json")]
-    pub fn json<T: serde::Serialize + ?Sized>(value: &T) -> Result<Self> {
-        Ok(Self::of("application/json", Body::Whole(serde_json::to_vec(value)?.into())))
-    }
-
     /// A finite body of unknown length, sent as it is read. A drain waits for its end.
     ///
     /// Each read runs on a worker and may block; a slow client holds no worker. After an error the
@@ -205,7 +195,7 @@ impl Response {
         }
     }
 
-    fn of(content_type: &'static str, body: Body) -> Self {
+    pub(crate) fn of(content_type: &'static str, body: Body) -> Self {
         Self {
             status: StatusCode::OK,
             content_type: Some(content_type),
@@ -275,18 +265,13 @@ impl Response {
         self.body.length()
     }
 
-    #[cfg(feature = "web")]
     pub(crate) fn is_event_stream(&self) -> bool {
         matches!(self.body, Body::Events(_))
     }
 
-    /// Whether this response opens a WebSocket. It does not if middleware has changed its status.
+    /// Whether this response opens another protocol. It does not if middleware has changed its status.
     pub(crate) fn is_upgrade(&self) -> bool {
-        #[cfg(feature = "websocket")]
-        if let Body::WebSocket(_) = self.body {
-            return self.status == StatusCode::SWITCHING_PROTOCOLS;
-        }
-        false
+        matches!(self.body, Body::Upgrade(_)) && self.status == StatusCode::SWITCHING_PROTOCOLS
     }
 
     /// Replaces the body with that of `other`, and takes on its headers, such as `Content-Type`.
@@ -336,6 +321,10 @@ impl Response {
     pub fn on_end(mut self, callback: impl FnOnce(Ending) + Send + 'static) -> Self {
         self.end_callbacks.get_or_insert_default().push(callback);
         self
+    }
+
+    pub(crate) fn has_end_callbacks(&self) -> bool {
+        self.end_callbacks.is_some()
     }
 
     /// Takes the callbacks of [`on_end`](Self::on_end). Most responses have none.

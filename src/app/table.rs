@@ -20,7 +20,7 @@ pub(crate) struct Table {
     /// Consulted only when `paths` has no match.
     fallbacks: matchit::Router<EndpointId>,
     endpoints: Vec<Endpoint>,
-    concurrency_groups: usize,
+    concurrency_limits: Vec<usize>,
 }
 
 /// What [`Table::find`] chose for a request.
@@ -61,7 +61,7 @@ impl Table {
             paths: matchit::Router::new(),
             fallbacks: matchit::Router::new(),
             endpoints: Vec::new(),
-            concurrency_groups: flat.concurrency_groups,
+            concurrency_limits: flat.concurrency_limits,
         };
         table.add_not_found(flat.root_fallback, flat.root);
         for (handler, scope) in flat.nested_fallbacks {
@@ -173,7 +173,6 @@ impl Table {
             pattern: pattern.map(Into::into),
             parameters: pattern.map(parameters).unwrap_or_default(),
             state,
-            #[cfg(feature = "web")]
             body_limit: limits.body,
         };
         self.endpoints.push(Endpoint {
@@ -211,7 +210,6 @@ impl Table {
 
     /// The pattern of each endpoint, in the order of their indices. A fallback has none.
     /// Its `len()` is the number of endpoints.
-    #[cfg(feature = "metrics")]
     pub fn patterns(&self) -> impl ExactSizeIterator<Item = Option<&str>> {
         self.endpoints.iter().map(|endpoint| endpoint.info.pattern.as_deref())
     }
@@ -220,9 +218,9 @@ impl Table {
         &self.endpoints[id.0].limits
     }
 
-    /// The number of routers that have a concurrency limit.
-    pub fn concurrency_groups(&self) -> usize {
-        self.concurrency_groups
+    /// The limit of each router that has one. All the endpoints of that router share it.
+    pub fn concurrency_limits(&self) -> &[usize] {
+        &self.concurrency_limits
     }
 
     /// Lets the app add headers to a response with which the server refuses `request`, whether or

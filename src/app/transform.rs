@@ -29,8 +29,7 @@ pub(super) fn apply(body: Body, mut transform: impl Transform + Send + 'static) 
             Ok(pushed.pass(None)?)
         }))),
         Body::Events(_) => Err("`Response::map_body` can't change an event stream".into()),
-        #[cfg(feature = "websocket")]
-        Body::WebSocket(_) => Ok(body),
+        Body::Upgrade(_) => Ok(body),
     }
 }
 

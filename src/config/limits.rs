@@ -17,8 +17,6 @@ pub(crate) struct Limits {
     /// The longest that a request may wait for a worker.
     pub queue_timeout: Duration,
     pub connections: usize,
-    /// Whether the user set `connections`. Otherwise it follows from the descriptor limit.
-    pub connections_were_set: bool,
     /// A connection is retired after about this long.
     pub connection_age: Option<Duration>,
     pub body: usize,
@@ -28,19 +26,22 @@ pub(crate) struct Limits {
 }
 
 impl Config {
+    /// How many event loops a server has.
+    pub(crate) fn loop_count(&self) -> usize {
+        self.loops.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get))
+    }
+
     /// The limits of a server in a process that may open `descriptors` files.
     pub(crate) fn limits(&self, descriptors: usize) -> Limits {
-        let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get);
         // The rest is for the app's own files and sockets, and for probes.
         let spare = (descriptors / 4).max(32);
         let buffered = self.max_buffered.unwrap_or(MAX_BUFFERED.max(self.max_body.unwrap_or(0)));
         Limits {
             workers: self.workers,
-            loops: self.loops.unwrap_or_else(cpus),
+            loops: self.loop_count(),
             queued: self.max_queued,
             queue_timeout: self.queue_timeout.min(LONGEST),
             connections: self.max_connections.unwrap_or(descriptors.saturating_sub(spare).max(1)),
-            connections_were_set: self.max_connections.is_some(),
             connection_age: self.max_connection_age.map(|age| age.min(LONGEST)),
             body: self.max_body.unwrap_or(MAX_BODY.min(buffered)),
             buffered,

@@ -21,13 +21,11 @@ pub(crate) use env::HANDOVER_VARIABLE;
 pub(crate) use env::read as read_variables;
 pub(crate) use error::{invalid, readable_error};
 pub(crate) use limits::Limits;
-#[cfg(feature = "fleet")]
 pub(crate) use parse::duration as parse_duration;
 pub use platform::Platform;
 pub(crate) use proxies::TrustedProxies;
-#[cfg(feature = "tls")]
+pub(crate) use settings::Secret;
 pub(crate) use settings::TlsFiles;
 pub use settings::{Config, Probe};
-pub(crate) use settings::{Secret, Timeouts};
 pub use signal::ReloadSignal;
 pub(crate) use timing::Timing;

@@ -17,6 +17,7 @@ mod goaway;
 mod provider;
 mod registration;
 mod registry;
+mod settings;
 #[cfg(not(feature = "tracing"))]
 mod untraced;
 

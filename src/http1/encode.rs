@@ -78,7 +78,6 @@ pub(super) fn head(
 }
 
 /// Writes the head of a 101, after which the connection no longer speaks HTTP.
-#[cfg(feature = "websocket")]
 pub(super) fn switching_head(response: &Response, date: &str, out: &mut Vec<u8>) {
     start_head(response, date, out);
     field("Connection", b"Upgrade", out);
@@ -122,7 +121,6 @@ pub(crate) fn stated_length(response: &Response) -> Option<u64> {
 }
 
 /// Whether the handler wants this response to be the last on its connection.
-#[cfg(feature = "http2")]
 pub(crate) fn asks_to_close(response: &Response) -> bool {
     let values = response.header_map().map(|headers| headers.get_all(CONNECTION));
     values.into_iter().flatten().any(|value| lists(value.as_bytes(), "close"))

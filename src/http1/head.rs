@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::framing::{Decoder, Lengths};
 use super::syntax::{MAX_HEAD, list, lists};
-use crate::app::{Head, MAX_FIELDS, Rejection};
+use crate::app::{Fields, Head, MAX_FIELDS, Rejection};
 
 /// No URI may hold these or UTF-8, but clients send them unescaped, so the server escapes them.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`');
@@ -45,33 +45,37 @@ pub(super) struct ParsedHead {
 /// Takes a head off the front of `input`, if a whole one is there.
 pub(super) fn parse(input: &mut BytesMut) -> Result<Option<ParsedHead>, Rejection> {
     let seen = &input[..input.len().min(MAX_HEAD)];
-    let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];
+    let mut slots = [const { MaybeUninit::uninit() }; MAX_FIELDS];
     let mut request = httparse::Request::new(&mut []);
-    let length = match request.parse_with_uninit_headers(seen, &mut fields) {
+    let length = match request.parse_with_uninit_headers(seen, &mut slots) {
         Ok(httparse::Status::Complete(length)) => length,
         Ok(httparse::Status::Partial) if seen.len() < MAX_HEAD => return Ok(None),
         Ok(httparse::Status::Partial) if request.version.is_none() => return Err(LONG_TARGET),
         Ok(httparse::Status::Partial) => return Err(too_large("the request head is over 64 KiB")),
         Err(error) => return Err(diagnose(error, seen, &request)),
     };
+    let (name, target) = (request.method.unwrap_or_default(), request.path.unwrap_or_default());
+    let target = name.len() + 1..name.len() + 1 + target.len();
+    let first_field = target.end + " HTTP/1.1\r\n".len();
+
     // httparse lets a bare LF end a line, where a proxy may see the middle of a value.
-    let follows_crlf =
-        |name: &str| seen[..name.as_ptr().addr() - seen.as_ptr().addr()].ends_with(b"\r\n");
-    if !(request.headers.iter().all(|field| follows_crlf(field.name))
-        && seen[..length].ends_with(b"\r\n\r\n"))
-    {
+    let (mut fields, mut ends_in_crlf) = (Fields::default(), seen[..length].ends_with(b"\r\n\r\n"));
+    for field in request.headers.iter() {
+        let start = field.name.as_ptr().addr() - seen.as_ptr().addr();
+        ends_in_crlf &= seen[..start].ends_with(b"\r\n");
+        fields.push_line(start.saturating_sub(first_field));
+    }
+    if !ends_in_crlf {
         return Err(Rejection::malformed("a line of the head ends in a bare LF; end it with CRLF"));
     }
 
-    let (name, target) = (request.method.unwrap_or_default(), request.path.unwrap_or_default());
     let method = Method::from_bytes(name.as_bytes()).or(Err(BAD_METHOD))?;
     let version = if request.version == Some(0) { Version::HTTP_10 } else { Version::HTTP_11 };
     let control = ControlFields::read(request.headers, version)?;
-    let target = name.len() + 1..name.len() + 1 + target.len();
 
-    let mut fields = input.split_to(length).freeze();
-    let uri = uri(&method, fields.slice(target.clone()))?;
-    fields.advance(target.end + " HTTP/1.1\r\n".len());
+    fields.text = input.split_to(length).freeze();
+    let uri = uri(&method, fields.text.slice(target))?;
+    fields.text.advance(first_field);
     Ok(Some(ParsedHead {
         head: Head { method, uri, version, fields },
         body: control.lengths.decoder(version)?,

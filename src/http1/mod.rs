@@ -1,23 +1,20 @@
-//! HTTP/1.1 as an origin server speaks it (RFC 9110 and 9112).
+//! HTTP/1.1 as an origin server speaks it (RFC 9110 and 9112), with no I/O and no clock.
 //!
 //! Whatever a proxy in front could frame differently is rejected, and the connection then closes.
 
 mod chunked;
-mod connection;
+mod codec;
 mod encode;
 mod framing;
 mod head;
 mod input;
-mod pace;
 mod piece;
 mod syntax;
 
-pub(crate) use connection::{Connection, ResponseContext, Wait};
+pub(crate) use codec::{Codec, ResponseContext};
 pub(crate) use encode::Encoder;
-pub(crate) use pace::Pace;
 pub(crate) use piece::{Piece, TOO_LARGE};
 // What a message means is the same in every version of HTTP (RFC 9110).
-#[cfg(feature = "http2")]
 pub(crate) use {
     encode::{asks_to_close, stated_length},
     head::{expects_continue, is_host, uri},

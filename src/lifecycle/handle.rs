@@ -303,7 +303,6 @@ impl Lifecycle {
     }
 
     /// Whether the drain was begun by [`Self::hand_over`].
-    #[allow(dead_code, reason = "only a feature asks")]
     pub(crate) fn is_handing_over(&self) -> bool {
         self.0.lock().is_handing_over()
     }
@@ -328,7 +327,6 @@ impl Lifecycle {
     }
 
     /// Blocks until the lifecycle is at or past `state`.
-    #[allow(dead_code, reason = "only a feature asks")]
     pub(crate) fn wait_for(&self, state: State) {
         drop(self.0.wait_while(None, |_| self.state() < state));
     }

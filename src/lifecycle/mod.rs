@@ -38,7 +38,7 @@ pub use handle::Lifecycle;
 pub(crate) use health::Check;
 pub use health::{Gate, Watchdog};
 pub use holds::Hold;
-pub(crate) use observer::{Observer, Transition};
+pub(crate) use observer::{Answered, Observer, Transition};
 pub use phase::State;
 pub(crate) use phase::{Cause, Phase};
 pub use report::Report;

@@ -1,16 +1,20 @@
-//! The seam through which metrics, tracing and the host watch a lifecycle.
+//! The seam through which metrics, tracing and the host watch a lifecycle and its servers.
 
 use std::any::Any;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use http::StatusCode;
 
 use super::phase::{Cause, Phase};
 use super::report::Report;
+use crate::app::{EndpointId, Rejection, Table};
 
-/// Something that is told what a lifecycle does. `lib.rs` makes the observers of each lifecycle,
-/// and `Lifecycle::observer` finds one by its type.
+/// Something that is told what a lifecycle or a server does. `lib.rs` makes the observers of each
+/// lifecycle, and `Lifecycle::observer` finds one by its type. A server has its own for its requests.
 ///
-/// Every method here but [`flush`](Self::flush) runs under the lifecycle's lock, so the calls come
-/// in order. They must not block, panic or call the lifecycle.
+/// A request is reported under the lock of its event loop. The rest, apart from
+/// [`flush`](Self::flush), comes under the lifecycle's lock, and so in order. No such call may block,
+/// panic or call the lifecycle.
 pub(crate) trait Observer: Any + Send + Sync {
     /// The state is about to change.
     fn transition(&self, _transition: Transition) {}
@@ -29,6 +33,33 @@ pub(crate) trait Observer: Any + Send + Sync {
 
     /// The drain is over, and the process may be about to exit. This may block until `deadline`.
     fn flush(&self, _report: &Report, _deadline: Instant) {}
+
+    /// The server is about to get its routes.
+    fn routes_set(&self, _routes: &Table) {}
+
+    /// A handler has made its response.
+    fn request_answered(&self, _loop_index: usize, _answered: Answered) {}
+
+    /// The server has refused a request itself.
+    fn request_refused(
+        &self,
+        _loop_index: usize,
+        _endpoint: Option<EndpointId>,
+        _rejection: Rejection,
+        _arrived: Instant,
+    ) {
+    }
+}
+
+/// A request that its handler has answered.
+#[derive(Clone, Copy)]
+pub(crate) struct Answered {
+    pub endpoint: Option<EndpointId>,
+    pub status: StatusCode,
+    pub arrived: Instant,
+    /// How long the request waited for a worker.
+    pub waited: Duration,
+    pub client_left: bool,
 }
 
 /// A change of a lifecycle's state.

@@ -13,5 +13,4 @@ pub(crate) use lines::{
     debug, enqueue, error, error_in_handler, flush, info, is_enabled, line, log_directly,
     use_stderr_if_no_logger, warning as warn,
 };
-#[cfg(feature = "tracing")]
 pub(crate) use queue::BackgroundQueue;

@@ -16,7 +16,10 @@
 //! A scrape runs none of the app's code: it reads the values that the app has pushed.
 
 mod lifecycle;
+mod local;
 mod page;
+mod requests;
+mod server;
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -32,6 +35,7 @@ use crate::config::invalid;
 use crate::sync::lock;
 pub(crate) use lifecycle::LifecycleSeries;
 pub(crate) use page::Page;
+pub(crate) use server::attach;
 
 /// Where an app makes its series. [`Lifecycle::metrics`](crate::Lifecycle::metrics) has it.
 ///

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use socket2::{Domain, Socket, Type};
 
+use super::socket::{self, KernelSocket};
 use super::socket_file::SocketFile;
 use crate::config::{Address, readable_error};
 
@@ -31,6 +32,30 @@ impl ListenerRole {
             Self::Admin => "LAMEDUCK_ADMIN_ADDR",
         }
     }
+}
+
+/// What a server needs of a listening socket. The simulation has one in memory.
+pub(crate) trait Listen: Send {
+    fn descriptor(&self) -> RawFd;
+
+    fn role(&self) -> ListenerRole;
+
+    /// Whether another process will accept from this socket after this one. If so, a drain stops
+    /// accepting at once and leaves the queue alone. A reload changes the answer, so ask each time.
+    fn is_shared(&self) -> bool;
+
+    /// Whether to accept nothing until the lifecycle is Ready. Clients then wait in the socket's
+    /// queue, or are served by the predecessor.
+    fn waits_until_ready(&self) -> bool;
+
+    /// It gives `WouldBlock` if no connection is waiting.
+    fn accept(&self) -> io::Result<Accepted>;
+}
+
+pub(crate) struct Accepted {
+    pub socket: Arc<dyn socket::Socket>,
+    /// A peer on a Unix socket has no address.
+    pub peer: Option<SocketAddr>,
 }
 
 /// A non-blocking listening socket.
@@ -115,39 +140,9 @@ impl Listener {
         })))
     }
 
-    pub fn role(&self) -> ListenerRole {
-        self.0.role
-    }
-
     /// Where it listens, with the port that it got if it asked for port 0.
     pub fn address(&self) -> &Address {
         &self.0.address
-    }
-
-    /// Whether another process will accept from this socket after this one. If so, a drain stops
-    /// accepting at once and leaves the queue alone. A reload changes the answer, so ask each time.
-    pub fn is_shared(&self) -> bool {
-        self.0.is_shared.load(Ordering::Relaxed)
-    }
-
-    /// Whether to accept nothing until the lifecycle is Ready. Clients then wait in the socket's
-    /// queue, or are served by the predecessor, and get no 503.
-    pub fn waits_until_ready(&self) -> bool {
-        self.0.waits_until_ready
-    }
-
-    /// Accepts a connection, which is non-blocking and is closed on `exec`. A peer on a Unix socket
-    /// has no address.
-    pub fn accept(&self) -> io::Result<(Socket, Option<SocketAddr>)> {
-        #[cfg(any(target_os = "linux", target_os = "android"))]
-        let (socket, peer) = self.0.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
-        #[cfg(not(any(target_os = "linux", target_os = "android")))]
-        let (socket, peer) = {
-            let (socket, peer) = self.0.socket.accept()?;
-            socket.set_nonblocking(true)?;
-            (socket, peer)
-        };
-        Ok((socket, peer.as_socket()))
     }
 
     /// A handle for a reload, which does not keep the socket open.
@@ -158,6 +153,38 @@ impl Listener {
     /// Says whether another process will accept from this socket after this one.
     pub fn set_shared(&self, is_shared: bool) {
         self.0.is_shared.store(is_shared, Ordering::Relaxed);
+    }
+}
+
+impl Listen for Listener {
+    fn descriptor(&self) -> RawFd {
+        self.0.socket.as_raw_fd()
+    }
+
+    fn role(&self) -> ListenerRole {
+        self.0.role
+    }
+
+    fn is_shared(&self) -> bool {
+        self.0.is_shared.load(Ordering::Relaxed)
+    }
+
+    fn waits_until_ready(&self) -> bool {
+        self.0.waits_until_ready
+    }
+
+    /// The connection is non-blocking, and is closed on `exec`.
+    fn accept(&self) -> io::Result<Accepted> {
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        let (socket, peer) = self.0.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+        #[cfg(not(any(target_os = "linux", target_os = "android")))]
+        let (socket, peer) = {
+            let (socket, peer) = self.0.socket.accept()?;
+            socket.set_nonblocking(true)?;
+            (socket, peer)
+        };
+        let peer = peer.as_socket();
+        Ok(Accepted { socket: Arc::new(KernelSocket { socket, is_tcp: peer.is_some() }), peer })
     }
 }
 

@@ -19,17 +19,17 @@ mod process;
 mod procfs;
 mod program;
 mod reload;
+mod socket;
 mod socket_file;
 mod successor;
 pub(crate) mod sys;
 mod systemd;
-#[cfg(feature = "tls")]
-pub(crate) mod tls;
 mod transport;
 
-pub(crate) use listener::{Listener, ListenerHandle, ListenerRole};
+pub(crate) use listener::{Accepted, Listen, Listener, ListenerHandle, ListenerRole};
 pub(crate) use listeners::AppSocket;
 pub(crate) use notify::NotifySocket;
 pub(crate) use process::{Host, HostObserver};
 pub(crate) use procfs::{ThreadId, variables_at_start};
-pub(crate) use transport::{DeliveryCheck, Readiness, Transport};
+pub(crate) use socket::Socket;
+pub(crate) use transport::{DeliveryCheck, Layer, Readiness, Transport, Wire};

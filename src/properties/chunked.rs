@@ -3,7 +3,7 @@
 use super::tape::Tape;
 use super::wire;
 use crate::app::Rejection;
-use crate::http1::{Connection, Encoder, Piece};
+use crate::http1::{Codec, Encoder, Piece};
 
 /// What is encoded decodes to itself, the split changes nothing, no body passes its limit, and a
 /// body that is accepted ends where a strict proxy would end it.
@@ -49,7 +49,7 @@ pub(super) fn dressed(parts: &[&[u8]], tape: &mut Tape) -> Vec<u8> {
 
 /// Returns `None` for a body that has not ended.
 fn decode(reads: &[&[u8]], limit: u64) -> Result<Option<Vec<u8>>, Rejection> {
-    let (mut http, mut body) = (Connection::default(), Vec::new());
+    let (mut http, mut body) = (Codec::default(), Vec::new());
     http.receive(b"POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n");
     http.head()?;
     http.expect_body(limit)?;

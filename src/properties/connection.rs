@@ -1,6 +1,5 @@
 //! One connection, from the bytes of its requests to those of its responses.
 
-use std::time::Instant;
 use std::{io, slice};
 
 use http::StatusCode;
@@ -9,8 +8,7 @@ use super::chunked::dressed;
 use super::tape::Tape;
 use super::wire::{self, Head};
 use crate::app::{Rejection, Request, Response};
-use crate::config::Config;
-use crate::http1::{Connection, ResponseContext, Wait};
+use crate::http1::{Codec, ResponseContext};
 
 const MAX_BODY: u64 = 100;
 const CONTENT: &[u8] = b"0\r\n\r\nHTTP/1.1 200 OK\r\n\r\n";
@@ -128,7 +126,7 @@ struct Served {
 
 /// Drives a connection as the server does, until it closes.
 struct Run<'a> {
-    http: Connection,
+    http: Codec,
     reads: slice::Iter<'a, &'a [u8]>,
     received: usize,
     received_at_drain: usize,
@@ -168,9 +166,9 @@ impl<'a> Run<'a> {
     }
 
     fn request(&mut self) -> Result<Option<Served>, Rejection> {
-        let Some(head) = self.until(Connection::head)? else { return Ok(None) };
+        let Some(head) = self.until(Codec::head)? else { return Ok(None) };
         self.http.expect_body(MAX_BODY)?;
-        let body = self.until(Connection::gather)?.expect("an open request is answered");
+        let body = self.until(Codec::gather)?.expect("an open request is answered");
         let request = Request::new(head, None);
         Ok(Some(Served {
             method: request.method().clone(),
@@ -183,18 +181,19 @@ impl<'a> Run<'a> {
 
     fn until<T>(
         &mut self,
-        parse: fn(&mut Connection) -> Result<Option<T>, Rejection>,
+        parse: fn(&mut Codec) -> Result<Option<T>, Rejection>,
     ) -> Result<Option<T>, Rejection> {
-        let (timeouts, now) = (Config::default().loops(1).limits(64).timeouts, Instant::now());
         loop {
             if let Some(parsed) = parse(&mut self.http)? {
                 return Ok(Some(parsed));
             }
             assert!(self.http.buffered() < 1 << 20);
-            match self.http.wait(&timeouts, |_| None, now) {
-                Wait::Until(deadline) => assert!(now < deadline && deadline <= now + timeouts.idle),
-                Wait::Close => return Ok(None),
-                Wait::Reject(rejection) => return Err(rejection),
+            if self.http.is_closed() || (self.http.is_idle() && self.http.has_input_ended()) {
+                return Ok(None);
+            } else if self.http.has_input_ended() {
+                return Err(Rejection::malformed(
+                    "the connection closed in the middle of a request",
+                ));
             }
             let read = self.reads.next().copied().unwrap_or_default();
             self.received += read.len();

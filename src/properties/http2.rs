@@ -11,7 +11,7 @@ use super::tape::Tape;
 use super::wire;
 use crate::app::{Head, Response};
 use crate::http1;
-use crate::proto::http2::{Connection, Event, NewStream, RequestBody, Responder, ResponseContext};
+use crate::http2::{Codec, Event, NewStream, RequestBody, Responder, ResponseContext};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const MAX_BODY: u64 = 10_000;
@@ -64,7 +64,10 @@ fn check_answers(requests: &[Sent], server: &Server, is_draining: bool) {
     assert_eq!(server.heads.len(), requests.len());
     for ((id, sent), head) in stream_ids(requests).zip(requests).zip(&server.heads) {
         assert_eq!(head.uri, sent.path);
-        assert_eq!(head.fields, format!("host: a\r\ncookie: {}\r\n\r\n", sent.cookies.join("; ")));
+        assert_eq!(
+            head.fields.text,
+            format!("host: a\r\ncookie: {}\r\n\r\n", sent.cookies.join("; "))
+        );
         let is_end = |frame: &&Frame| frame.id == id && frame.flags & frames::END_STREAM != 0;
         if !sent.is_cancelled {
             assert_eq!((data(&output, id), output.iter().filter(is_end).count()), (sent.body(), 1));
@@ -91,7 +94,7 @@ fn data(frames: &[Frame], id: u32) -> Vec<u8> {
 
 /// Reads as HTTP/1 until that fails, and returns what it then hands to HTTP/2.
 fn find_preface(reads: &mut VecDeque<&[u8]>) -> Option<Bytes> {
-    let (mut http, mut received) = (http1::Connection::default(), Vec::new());
+    let (mut http, mut received) = (http1::Codec::default(), Vec::new());
     loop {
         let read = reads.pop_front()?;
         received.extend(read);
@@ -189,7 +192,7 @@ fn interleave(requests: &[Sent], window: u32, tape: &mut Tape) -> Vec<Frame> {
 
 /// Echoes each request, and calls the protocol as the server's driver does.
 struct Server {
-    http: Connection,
+    http: Codec,
     output: Vec<u8>,
     heads: Vec<Head>,
     /// The body is `None` once the request has been answered.
@@ -198,7 +201,7 @@ struct Server {
 
 impl Server {
     fn new(unread: Bytes) -> Self {
-        let mut http = Connection::new();
+        let mut http = Codec::new();
         http.receive(unread);
         Self { http, output: Vec::new(), heads: Vec::new(), streams: Vec::new() }
     }
@@ -264,12 +267,12 @@ fn echo(request: &mut Option<RequestBody>, responder: &mut Responder) -> bool {
 
 /// A head is kept as the text of HTTP/1.1, so no field may break out of its line.
 fn check_head(head: &Head) {
-    let text = [b"GET / HTTP/1.1\r\n", &head.fields[..]].concat();
+    let text = [b"GET / HTTP/1.1\r\n", &head.fields.text[..]].concat();
     let mut rest = &text[..];
     let read = wire::Head::take(&mut rest).expect("a field is malformed");
     assert!(rest.is_empty() && read.values("transfer-encoding").is_empty());
     assert!(read.values("host").len() <= 1 && read.values("cookie").len() <= 1);
     let mut fields = [httparse::EMPTY_HEADER; crate::app::MAX_FIELDS];
-    let parsed = httparse::parse_headers(&head.fields, &mut fields);
+    let parsed = httparse::parse_headers(&head.fields.text, &mut fields);
     assert!(parsed.is_ok_and(|status| status.is_complete()), "a handler would miss fields");
 }

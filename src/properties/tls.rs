@@ -14,7 +14,7 @@ use rustls::{
 };
 
 use super::tape::Tape;
-use crate::os::tls::Session;
+use crate::tls::Session;
 
 /// Sizes around those of a header, a record and a batch.
 const SIZES: &[usize] = &[65_536, 1, 4, 5, 100, 4096, 16_384, 16_406, 40_000, 70_000];

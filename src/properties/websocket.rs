@@ -1,7 +1,6 @@
 //! One connection, from the HTTP/1 request that upgrades it to its last frame.
 
 use std::io;
-use std::time::{Duration, Instant};
 
 use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
@@ -11,8 +10,7 @@ use tungstenite::{Message, WebSocket};
 use super::tape::Tape;
 use crate::app::Request;
 use crate::http1;
-use crate::proto::websocket::{self, Connection, InputEnd, Wait};
-use crate::websocket::Upgrade;
+use crate::websocket::{self, Codec, InputEnd, Upgrade};
 
 const HANDSHAKE: &str = "GET / HTTP/1.1\r\nHost: a\r\nOrigin: http://a\r\nConnection: Upgrade\r\n\
     Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
@@ -103,7 +101,7 @@ fn fragments(mut rest: &[u8], mut kind: Data, tape: &mut Tape) -> Vec<Frame> {
 fn serve(reads: &[&[u8]]) -> Option<Reading> {
     let mut reads = reads.iter().copied();
     let mut socket = upgrade(&mut reads)?;
-    let (mut messages, mut pongs, now) = (Vec::new(), Vec::new(), Instant::now());
+    let (mut messages, mut pongs) = (Vec::new(), Vec::new());
     let end = loop {
         match socket.next_message() {
             Some(websocket::Message::Text(text)) => messages.push(Message::Text(text)),
@@ -115,7 +113,6 @@ fn serve(reads: &[&[u8]]) -> Option<Reading> {
                 }
                 let most = if socket.is_between_messages() { 0 } else { 8 * LIMIT };
                 assert!(socket.memory() <= most, "{} bytes are held", socket.memory());
-                assert!(matches!(socket.wait(0, Duration::from_secs(1), now), Wait::Until(_)));
                 socket.receive(reads.next().unwrap_or_default());
             }
         }
@@ -125,8 +122,8 @@ fn serve(reads: &[&[u8]]) -> Option<Reading> {
     Some(Reading { messages, pings: read_with_tungstenite(&pongs, Role::Client).pings, close })
 }
 
-fn upgrade<'a>(reads: &mut impl Iterator<Item = &'a [u8]>) -> Option<Connection> {
-    let mut http = http1::Connection::default();
+fn upgrade<'a>(reads: &mut impl Iterator<Item = &'a [u8]>) -> Option<Codec> {
+    let mut http = http1::Codec::default();
     let head = loop {
         http.receive(reads.next()?);
         if let Some(head) = http.head().ok()? {
@@ -139,7 +136,7 @@ fn upgrade<'a>(reads: &mut impl Iterator<Item = &'a [u8]>) -> Option<Connection>
     let unread = http.switch_protocols(&response, "now", &mut output);
     let parsed = httparse::Response::new(&mut [httparse::EMPTY_HEADER; 4]).parse(&output);
     assert_eq!(parsed, Ok(httparse::Status::Complete(output.len())));
-    Some(Connection::new(LIMIT as u64, &unread))
+    Some(Codec::new(LIMIT as u64, &unread))
 }
 
 /// Reads with one long-lived socket. For a client, `pings` holds the Pongs.

@@ -1,4 +1,4 @@
-//! A second reader of HTTP/1.1, which shares no code with `proto` and stands for a strict proxy.
+//! A second reader of HTTP/1.1, which shares no code with `http1` and stands for a strict proxy.
 //! Each function takes one thing off the front of its input, or returns `None`.
 
 pub(super) struct Head<'a> {

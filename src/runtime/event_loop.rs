@@ -132,12 +132,6 @@ impl<T: Task> EventLoop<T> {
         lock(&self.state).tasks.iter().for_each(|(token, task)| visit(token, task));
     }
 
-    /// Lends the loop's `Local` to `visit`. The loop stands still meanwhile.
-    #[cfg(feature = "metrics")]
-    pub fn with_context<R>(&self, visit: impl FnOnce(&mut T::Local) -> R) -> R {
-        visit(&mut lock(&self.state).local)
-    }
-
     /// Closes a task if it is still open and passes `test`. Returns whether it did.
     pub fn close_if(&self, token: Token, test: impl FnOnce(&T) -> bool) -> bool {
         let tasks = &mut lock(&self.state).tasks;

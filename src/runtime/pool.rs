@@ -68,7 +68,6 @@ pub(super) enum Duty<T> {
 pub(crate) struct Load {
     pub running: usize,
     /// The new jobs that wait.
-    #[cfg_attr(not(any(test, feature = "metrics")), expect(dead_code))]
     pub waiting: usize,
     /// When a job last began or ended.
     pub last_progress: Instant,

@@ -6,19 +6,15 @@
 //! 503. Running out of descriptors lowers the limit for as long as it lasts.
 
 use std::io;
-use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mio::Token;
-use socket2::Socket;
 
-use super::admission::{Admission, OpenListener, spread};
-use super::app::App;
-use super::connection::{Connection, NewConnection};
-use crate::os::Listener;
+use crate::connection::{Connection, OpenListener, Site, spread};
+use crate::os::{Accepted, Listen};
 use crate::runtime::{self, AcceptOutcome, EventLoop};
 
 /// The most connections that are accepted between two polls.
@@ -39,19 +35,18 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 type Loops<'a> = &'a [EventLoop<Connection>];
 
 pub(super) struct Acceptor {
-    listener: Listener,
-    app: Arc<App>,
-    admission: Arc<Admission>,
+    listener: Box<dyn Listen>,
+    site: Arc<Site>,
     /// When to accept next. It is `None` if the queue was empty, until the next event.
     due: Option<Instant>,
     /// A connection that has been accepted, and waits for room.
-    held: Option<(Socket, Option<SocketAddr>)>,
+    held: Option<Accepted>,
     at_limit_since: Option<Instant>,
     descriptors: Descriptors,
     /// Connections that could make room. The last has waited longest.
     evictable: Vec<Evictable>,
     next_scan: Option<Instant>,
-    accepted: u32,
+    count: u32,
     /// This comes last, so that the listener is closed before it stops counting.
     _open: OpenListener,
 }
@@ -82,15 +77,15 @@ impl Descriptors {
 
 impl runtime::Acceptor<Connection> for Acceptor {
     fn descriptor(&self) -> RawFd {
-        self.listener.as_fd().as_raw_fd()
+        self.listener.descriptor()
     }
 
     fn accept(&mut self, is_readable: bool, loops: Loops<'_>, now: Instant) -> AcceptOutcome {
-        let must_stop = self.app.must_stop_accepting();
+        let must_stop = self.site.must_stop_accepting();
         if must_stop && self.listener.is_shared() {
             // The successor takes the queue. Only a connection that is already accepted is ours.
-            if let Some((socket, peer)) = self.held.take() {
-                self.add_connection(socket, peer, None, loops, now);
+            if let Some(accepted) = self.held.take() {
+                self.add_connection(accepted, None, loops, now);
             }
             return AcceptOutcome::Close;
         }
@@ -98,7 +93,7 @@ impl runtime::Acceptor<Connection> for Acceptor {
             self.due = Some(now);
         }
         // The server wakes this loop when the state changes.
-        if self.listener.waits_until_ready() && !self.app.shutdown.has_been_ready() {
+        if self.listener.waits_until_ready() && !self.site.shutdown.has_been_ready() {
             return if must_stop { AcceptOutcome::Close } else { AcceptOutcome::Wait(None) };
         }
         if must_stop || self.due.is_some() {
@@ -114,19 +109,18 @@ impl runtime::Acceptor<Connection> for Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(listener: Listener, app: Arc<App>, admission: Arc<Admission>) -> io::Result<Self> {
+    pub fn new(listener: Box<dyn Listen>, site: Arc<Site>) -> io::Result<Self> {
         Ok(Self {
             listener,
-            app,
             due: None,
             held: None,
             at_limit_since: None,
             descriptors: Descriptors::reserve()?,
             evictable: Vec::new(),
             next_scan: None,
-            accepted: 0,
-            _open: admission.connections.add_listener(),
-            admission,
+            count: 0,
+            _open: site.connections.add_listener(),
+            site,
         })
     }
 
@@ -140,7 +134,7 @@ impl Acceptor {
         }
         for _ in 0..BATCH {
             let can_go_on = match self.held.take().map_or_else(|| self.listener.accept(), Ok) {
-                Ok((socket, peer)) => self.admit(socket, peer, loops, now),
+                Ok(accepted) => self.admit(accepted, loops, now),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     self.due = None;
                     self.at_limit_since = None;
@@ -152,7 +146,7 @@ impl Acceptor {
             if !can_go_on {
                 let next_scan = self.next_scan.filter(|&at| at > now);
                 self.due = next_scan.into_iter().chain([now + RETRY_INTERVAL]).min();
-                self.admission.connections.await_room();
+                self.site.connections.await_room();
                 return;
             }
         }
@@ -160,12 +154,12 @@ impl Acceptor {
 
     /// Handles an error of `accept`. Returns whether accepting can go on at once.
     fn recover(&mut self, error: &io::Error, loops: Loops<'_>, now: Instant) -> bool {
-        let warnings = &self.app.warnings;
+        let warnings = &self.site.warnings;
         match error.raw_os_error() {
             Some(libc::ECONNABORTED | libc::EINTR) => true,
             Some(libc::EMFILE | libc::ENFILE) => {
                 warnings.warn("out of descriptors; raise the limit (ulimit -n)", error, now);
-                let open = self.admission.connections.open();
+                let open = self.site.connections.open();
                 match &mut self.descriptors {
                     Descriptors::Enough { .. } => {
                         self.descriptors = Descriptors::Short { room: open };
@@ -186,17 +180,11 @@ impl Acceptor {
     }
 
     /// Returns false if the connection has to be held until there is room.
-    fn admit(
-        &mut self,
-        socket: Socket,
-        peer: Option<SocketAddr>,
-        loops: Loops<'_>,
-        now: Instant,
-    ) -> bool {
-        let limit = self.admission.connections.limit();
+    fn admit(&mut self, accepted: Accepted, loops: Loops<'_>, now: Instant) -> bool {
+        let limit = self.site.limits.connections;
         if self.open() >= limit {
             let cause = "at the connection limit; see LAMEDUCK_MAX_CONNECTIONS";
-            self.app.warnings.warn(cause, format_args!("{limit} are allowed"), now);
+            self.site.warnings.warn(cause, format_args!("{limit} are allowed"), now);
         }
         let room = match self.descriptors {
             Descriptors::Enough { .. } => limit,
@@ -211,33 +199,28 @@ impl Acceptor {
         let surplus_over = (self.open() >= room).then_some(room);
         let may_wait = self.at_limit_since.is_some_and(|since| now < since + WAIT_FOR_ROOM);
         if surplus_over.is_some() && (may_wait || self.open() >= room.saturating_add(MAX_SURPLUS)) {
-            self.held = Some((socket, peer));
+            self.held = Some(accepted);
             return false;
         }
-        self.add_connection(socket, peer, surplus_over, loops, now);
+        self.add_connection(accepted, surplus_over, loops, now);
         true
     }
 
     fn open(&self) -> usize {
-        self.admission.connections.open()
+        self.site.connections.open()
     }
 
     fn add_connection(
         &mut self,
-        socket: Socket,
-        peer: Option<SocketAddr>,
+        accepted: Accepted,
         surplus_over: Option<usize>,
         loops: Loops<'_>,
         now: Instant,
     ) {
-        self.accepted = self.accepted.wrapping_add(1);
-        // Connections that were opened together must not all be retired together.
-        let jitter = 0.9 + 0.2 * spread::evenly(self.accepted);
-        let retires_at = self.admission.connection_age.map(|age| now + age.mul_f32(jitter));
-        let slot = self.admission.connections.add_connection();
-        let event_loop = &loops[slot.loop_index];
-        let new = NewConnection { socket, peer, slot, surplus_over, retires_at };
-        event_loop.add(Connection::new(new, &self.app));
+        self.count = self.count.wrapping_add(1);
+        let connection =
+            Connection::new(accepted, spread::evenly(self.count), surplus_over, &self.site, now);
+        loops[connection.loop_index()].add(connection);
     }
 
     /// Closes the connection that has waited longest. Returns false if none can be closed.

@@ -1,109 +1,33 @@
-//! The listeners of one role, with the threads and the limits that serve them.
-//!
-//! The app has one frontend and the admin listener has another. They share no thread, no queue and no
-//! limit, so nothing that the app's clients do can delay an admin call.
+//! The listeners of one role, with the event loops and the pool that serve them.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::sync::Arc;
 
 use super::acceptor::Acceptor;
-use super::admission::{Admission, Budget, ConnectionCount, ConnectionLimit};
-use super::app::App;
-use super::builtin::Builtins;
-use super::connection::Connection;
-use super::context::Context;
-use super::exchange::Summary;
-use super::meter::{Meter, Series};
-#[cfg(feature = "tls")]
-use super::protocol::ALPN_PROTOCOLS;
-use super::warnings::Warnings;
-use crate::config::{Config, Limits};
-use crate::lifecycle::{Lifecycle, ShutdownView, WorkKind};
-#[cfg(feature = "tls")]
-use crate::os::tls::TlsService;
-use crate::os::{DeliveryCheck, Listener, ListenerRole};
-use crate::runtime::{self, Runtime, Scheduler, ThreadSetup, Threads};
+use crate::connection::{Connection, Site, Summary, Workspace};
+use crate::lifecycle::WorkKind;
+use crate::os::{DeliveryCheck, Listen};
+use crate::runtime::{self, Runtime, Scheduler};
 
-pub(super) struct Frontend {
-    pub app: Arc<App>,
-    pub admission: Arc<Admission>,
+#[derive(Clone)]
+pub(crate) struct Frontend {
+    pub site: Arc<Site>,
     pub runtime: Arc<Runtime<Connection>>,
-    pub threads: Threads<Connection>,
-}
-
-/// What both frontends of a server are started with.
-pub(super) struct Common<'a> {
-    pub config: &'a Config,
-    pub life: &'a Lifecycle,
-    pub shutdown: &'a ShutdownView,
-    pub builtins: &'a Arc<Builtins>,
-    pub warnings: &'a Arc<Warnings>,
-}
-
-/// What is particular to one frontend.
-pub(super) struct FrontendSetup {
-    pub role: ListenerRole,
-    pub listeners: Vec<Listener>,
-    pub limits: Limits,
-    pub connection_limit: ConnectionLimit,
-    pub scheduler: Arc<Scheduler<Connection>>,
-    /// Where its requests are counted, if anywhere.
-    pub series: Option<Arc<Series>>,
 }
 
 impl Frontend {
-    pub fn start(setup: FrontendSetup, common: &Common<'_>) -> io::Result<Self> {
-        let FrontendSetup { role, limits, scheduler, .. } = setup;
-        let app = Arc::new(App {
-            role,
-            routes: OnceLock::new(),
-            shutdown: common.shutdown.clone(),
-            budget: Arc::new(Budget::new(limits.buffered)),
-            warnings: common.warnings.clone(),
-            trusted_proxies: common.config.trusted_proxies.clone(),
-            max_body: limits.body as u64,
-            #[cfg(feature = "tls")]
-            tls: match role {
-                ListenerRole::App => {
-                    TlsService::start(&common.config.tls, ALPN_PROTOCOLS, limits.loops)?
-                }
-                ListenerRole::Admin => None,
-            },
-        });
-        let connections = ConnectionCount::new(
-            setup.connection_limit,
-            limits.loops,
-            scheduler.acceptor_waker(),
-            common.shutdown.clone(),
-        );
-        let admission =
-            Arc::new(Admission::new(&limits, Arc::new(connections), app.budget.clone()));
-
+    pub(super) fn new(
+        listeners: Vec<Box<dyn Listen>>,
+        site: Arc<Site>,
+        scheduler: Arc<Scheduler<Connection>>,
+    ) -> io::Result<Self> {
         let mut acceptors: Vec<Box<dyn runtime::Acceptor<Connection>>> = Vec::new();
-        for listener in setup.listeners {
-            acceptors.push(Box::new(Acceptor::new(listener, app.clone(), admission.clone())?));
+        for listener in listeners {
+            acceptors.push(Box::new(Acceptor::new(listener, site.clone())?));
         }
-        let context = |_| {
-            let meter = Meter::new(setup.series.clone());
-            Context::new(app.clone(), admission.clone(), common.builtins.clone(), meter)
-        };
-        let (life, warnings) = (common.life.clone(), common.warnings.clone());
-        let runtime = Runtime::new(scheduler, app.clone(), context, acceptors);
-        let threads = Threads::start(
-            &runtime,
-            ThreadSetup {
-                name: if app.is_admin() { "lameduck-admin" } else { "lameduck" },
-                needs_monitor: !app.is_admin(),
-                on_failure: Box::new(move |fault| {
-                    life.fail(format!("an event loop, which {fault}"))
-                }),
-                on_out_of_threads: Box::new(move |error| {
-                    warnings.warn("out of threads, so requests wait", error, Instant::now());
-                }),
-            },
-        )?;
-        Ok(Self { app, admission, runtime, threads })
+        let runtime =
+            Runtime::new(scheduler, site.clone(), |_| Workspace::new(site.clone()), acceptors);
+        Ok(Self { site, runtime })
     }
 
     /// Lists what is open on every connection, as far as the event loops know. A queued request counts
@@ -112,7 +36,7 @@ impl Frontend {
     pub fn rough_summaries(&self) -> Vec<Summary> {
         let mut list = Vec::new();
         for event_loop in self.runtime.loops() {
-            event_loop.for_each_connection(|_, connection| connection.summarize(&mut list));
+            event_loop.for_each_connection(|_, connection| connection.list_work(&mut list));
         }
         list
     }
@@ -133,6 +57,6 @@ impl Frontend {
 
     /// The pattern of the route that `summary` is for, if it matched one.
     pub fn pattern(&self, summary: &Summary) -> Option<&str> {
-        self.app.routes.get()?.route(summary.endpoint?.index()).pattern.as_deref()
+        self.site.routes()?.route(summary.endpoint?.index()).pattern.as_deref()
     }
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{fmt, io};
 
-use super::extension::Extension;
 use super::service::RunningServer;
 use crate::app::Router;
 use crate::config::{Address, Config};
 use crate::lifecycle::Lifecycle;
 use crate::logging;
-use crate::os::{AppSocket, Host, ListenerRole};
+use crate::os::{AppSocket, Host, Listen, ListenerRole};
 
 /// What a listener with no IP address gives as its address.
 const NO_IP_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
@@ -41,7 +40,6 @@ pub struct Server {
     life: Lifecycle,
     local_addr: SocketAddr,
     admin_addr: Option<SocketAddr>,
-    extensions: Vec<Box<dyn Extension>>,
     host: Arc<Host>,
 }
 
@@ -100,9 +98,10 @@ impl Server {
         };
         let (local_addr, admin_addr) =
             (first(ListenerRole::App).flatten(), first(ListenerRole::Admin).flatten());
-        let extensions = crate::extensions(config, local_addr)?;
+        let has_admin = first(ListenerRole::Admin).is_some();
+        let features = crate::features(config, life, local_addr, has_admin)?;
 
-        let running = Arc::new(RunningServer::start(listeners, config, life)?);
+        let running = Arc::new(RunningServer::start(listeners, features, config, life)?);
         for (role, address) in &addresses {
             let scheme = match (address, role) {
                 (Address::Tcp(_), ListenerRole::App) if config.tls.cert.is_some() => "https://",
@@ -119,7 +118,7 @@ impl Server {
             running.stop();
         }
         let local_addr = local_addr.unwrap_or(NO_IP_ADDRESS);
-        Ok(Self { running, life: life.clone(), local_addr, admin_addr, extensions, host })
+        Ok(Self { running, life: life.clone(), local_addr, admin_addr, host })
     }
 
     /// Serves `app`, and returns at once. The lifecycle becomes Ready when every server that is
@@ -130,7 +129,7 @@ impl Server {
     /// A route that is malformed, conflicts with another or shadows a probe, named in the message;
     /// or a second call.
     pub fn serve(&self, app: Router) -> io::Result<()> {
-        let app = self.extensions.iter().fold(app, |app, extension| extension.wrap(app));
+        let app = self.running.extensions.iter().fold(app, |app, extension| extension.wrap(app));
         let routes = self.running.check_routes(app)?;
         if self.life.is_draining() {
             return Ok(());
@@ -138,7 +137,7 @@ impl Server {
         self.running.set_routes(routes)?;
         self.host.report_from_now_on();
         self.life.warmed_up(&self.running.shutdown);
-        self.extensions.iter().try_for_each(|extension| extension.start(&self.life))?;
+        self.running.extensions.iter().try_for_each(|extension| extension.start(&self.life))?;
         self.life.ready();
         Ok(())
     }
@@ -179,7 +178,7 @@ impl Drop for Server {
         }
         logging::info!("the server on {} was dropped, and stops without a drain", self.local_addr);
         let deadline = self.life.deadline_from(Instant::now());
-        for extension in &self.extensions {
+        for extension in &self.running.extensions {
             extension.stop(&self.life, deadline);
         }
         self.life.stop_service(&self.running.shutdown);

@@ -1,30 +1,20 @@
-//! Joins the layers: drives a protocol on each connection, admits requests, and answers the built-in
-//! routes. Threads and epoll are the business of `runtime`.
+//! Puts a server together: its listeners and their admission, the probes, and the admin pages.
 //!
-//! To follow a request, read `connection.rs`, `protocol/http1.rs`, `exchange/receiving.rs` and `job.rs`.
+//! [`Server`] is the public handle. A `RunningServer` answers the lifecycle for it, and has one
+//! [`Frontend`] for the app's listeners and one for the admin listener.
 
 mod acceptor;
-mod admin;
-mod admission;
-mod app;
-mod builtin;
-#[cfg(feature = "websocket")]
-mod callback_job;
-mod client;
-mod connection;
-mod context;
-mod exchange;
+mod builtins;
+mod caller;
 mod extension;
 mod frontend;
 mod handle;
-mod job;
-mod meter;
-mod protocol;
-mod rejections;
+mod offline;
+mod probes;
+mod requests;
 mod service;
-mod upload;
-mod warnings;
-mod writer_pipe;
+mod watch;
 
-pub(crate) use extension::Extension;
+pub(crate) use extension::{Extension, Features};
+pub(crate) use frontend::Frontend;
 pub use handle::Server;

@@ -5,36 +5,43 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::admin;
-use super::admission::ConnectionLimit;
-use super::builtin::Builtins;
-use super::exchange::Summary;
-use super::frontend::{Common, Frontend, FrontendSetup};
-use super::meter::Series;
-use super::warnings::Warnings;
-use crate::app::{Router, Table};
+use http::StatusCode;
+
+use super::builtins::Builtins;
+use super::extension::{Extension, Features};
+use super::frontend::Frontend;
+use super::requests;
+use crate::app::{Error, Router, Table};
 use crate::config::{Config, Limits, invalid};
+use crate::connection::{Connection, Protocols, Site, SiteSetup, Summary, Warnings};
 use crate::lifecycle::{Lifecycle, Service, ShutdownView, WorkItem};
-use crate::os::{Listener, ListenerHandle, ListenerRole, sys};
-use crate::runtime::{PoolLimits, Scheduler};
+use crate::os::{Listen, Listener, ListenerHandle, ListenerRole, sys};
+use crate::runtime::{PoolLimits, Scheduler, ThreadSetup, Threads};
 
 const ADMIN_CONNECTIONS: usize = 64;
 const ADMIN_MAX_BODY: usize = 64 << 10;
 const ADMIN_MAX_BUFFERED: usize = 128 << 20;
 
-pub(super) struct RunningServer {
+pub(crate) struct RunningServer {
     pub shutdown: ShutdownView,
-    app: Arc<Frontend>,
-    admin: Option<Frontend>,
-    app_listeners: Vec<ListenerHandle>,
+    pub app: Frontend,
+    /// It has one thread that polls and one that builds its pages, so a slow page delays no probe.
+    pub admin: Option<Frontend>,
+    pub(super) extensions: Vec<Arc<dyn Extension>>,
     builtins: Arc<Builtins>,
-    /// Without an admin listener nobody could read the counts, so none are kept.
-    series: Option<Arc<Series>>,
+    app_listeners: Vec<ListenerHandle>,
+    /// Those of the app, and then those of the admin listener.
+    threads: Vec<Threads<Connection>>,
 }
 
 impl RunningServer {
     /// Starts the threads. From here on probes are answered.
-    pub fn start(listeners: Vec<Listener>, config: &Config, life: &Lifecycle) -> io::Result<Self> {
+    pub(super) fn start(
+        listeners: Vec<Listener>,
+        features: Features,
+        config: &Config,
+        life: &Lifecycle,
+    ) -> io::Result<Self> {
         if config.is_from_env {
             sys::raise_descriptor_limit();
         }
@@ -42,40 +49,73 @@ impl RunningServer {
         if let Some(any) = listeners.first() {
             sys::grow_descriptor_table(any, descriptors);
         }
-        let limits = config.limits(descriptors);
-        let (app_listeners, admin_listeners): (Vec<_>, Vec<_>) =
-            listeners.into_iter().partition(|listener| listener.role() == ListenerRole::App);
-        let listener_handles = app_listeners.iter().map(Listener::handle).collect();
+        let of_app = listeners.iter().filter(|listener| listener.role() == ListenerRole::App);
+        let app_listeners = of_app.map(Listener::handle).collect();
+        let listeners = listeners.into_iter().map(|listener| Box::new(listener) as _).collect();
+        // This takes a cgroup's CPU quota into account.
+        let cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let (limits, now) = (config.limits(descriptors), Instant::now());
+        let assembled = Self::new(listeners, features, config, limits, cpus, life, now)?;
+        let mut server = Self { app_listeners, ..assembled };
+        for frontend in Vec::from_iter(server.frontends().cloned()) {
+            let threads = start_threads(&frontend, life).inspect_err(|_| server.stop())?;
+            server.threads.push(threads);
+        }
+        Ok(server)
+    }
 
-        let shutdown = life.new_view();
-        let warnings = Arc::new(Warnings::default());
-        let series = (!admin_listeners.is_empty()).then(|| Arc::new(Series::new()));
-        let scheduler = Scheduler::new(pool_limits(&limits), Instant::now());
+    /// Puts a server together, with no threads to drive its frontends.
+    pub fn new(
+        listeners: Vec<Box<dyn Listen>>,
+        features: Features,
+        config: &Config,
+        limits: Limits,
+        cpus: usize,
+        life: &Lifecycle,
+        now: Instant,
+    ) -> io::Result<Self> {
+        let Features { extensions, protocols, observer } = features;
+        let (of_app, of_admin): (Vec<_>, Vec<_>) =
+            listeners.into_iter().partition(|listener| listener.role() == ListenerRole::App);
+        let new_scheduler = |Limits { loops, workers, queued, .. }| {
+            Scheduler::new(PoolLimits { loops, workers, queued, cpus }, now)
+        };
+        let (shutdown, warnings) = (life.new_view(), Arc::new(Warnings::default()));
+        let scheduler = new_scheduler(limits);
         let builtins =
             Arc::new(Builtins::new(config, &limits, life, &shutdown, &scheduler, &warnings));
-        let common =
-            Common { config, life, shutdown: &shutdown, builtins: &builtins, warnings: &warnings };
+        let setup = |role, limits, scheduler: &Scheduler<Connection>| {
+            let builtins = builtins.clone();
+            SiteSetup {
+                role,
+                limits,
+                shutdown: shutdown.clone(),
+                warnings: warnings.clone(),
+                trusted_proxies: config.trusted_proxies.clone(),
+                builtins: Box::new(move |request, now| builtins.answer(request, role, now)),
+                // TLS is for the app's listeners only.
+                protocols: Protocols { handshake: None, ..protocols.clone() },
+                observer: None,
+                acceptor_waker: scheduler.acceptor_waker(),
+            }
+        };
 
-        let connection_limit = match limits.connections_were_set {
-            true => ConnectionLimit::Fixed(limits.connections),
-            false => ConnectionLimit::ShareOf(limits.connections),
+        let site = SiteSetup {
+            protocols: protocols.clone(),
+            observer,
+            ..setup(ListenerRole::App, limits, &scheduler)
         };
-        let setup = FrontendSetup {
-            role: ListenerRole::App,
-            listeners: app_listeners,
-            limits,
-            connection_limit,
-            scheduler,
-            series: series.clone(),
-        };
-        let app = Arc::new(Frontend::start(setup, &common)?);
-        let admin = series.clone().map(|series| {
-            let pages =
-                admin::routes(app.clone(), series, limits, life.clone(), config.token.clone());
-            start_admin(admin_listeners, pages, limits, &common).inspect_err(|_| app.threads.stop())
-        });
-        let admin = admin.transpose()?;
-        Ok(Self { shutdown, app, admin, app_listeners: listener_handles, builtins, series })
+        let app = Frontend::new(of_app, Site::new(site), scheduler)?;
+        let mut admin = None;
+        if !of_admin.is_empty() {
+            let limits = admin_limits(limits);
+            let scheduler = new_scheduler(limits);
+            let site = Site::new(setup(ListenerRole::Admin, limits, &scheduler));
+            site.set_routes(Table::new(admin_pages(&app, &extensions, config, life), &[])?);
+            admin = Some(Frontend::new(of_admin, site, scheduler)?);
+        }
+        let (app_listeners, threads) = (Vec::new(), Vec::new());
+        Ok(Self { shutdown, app, admin, extensions, builtins, app_listeners, threads })
     }
 
     /// Checks the app's routes against each other and against the probes.
@@ -84,66 +124,70 @@ impl RunningServer {
     }
 
     pub fn set_routes(&self, routes: Table) -> io::Result<()> {
-        if let Some(series) = &self.series {
-            series.learn_routes(&routes);
-        }
-        self.app
-            .app
-            .routes
-            .set(routes)
-            .map_err(|_| invalid("this server already has its routes".into()))
+        let is_first = self.app.site.set_routes(routes);
+        is_first.then_some(()).ok_or_else(|| invalid("this server already has its routes".into()))
     }
 
     fn frontends(&self) -> impl Iterator<Item = &Frontend> {
-        [&*self.app].into_iter().chain(&self.admin)
+        [&self.app].into_iter().chain(&self.admin)
     }
 
     /// Closes every listener and connection at once, and ends the threads.
-    pub fn stop(&self) {
-        self.frontends().for_each(|frontend| frontend.threads.stop());
-        #[cfg(feature = "tls")]
-        self.app.app.tls.iter().for_each(|tls| tls.stop());
+    pub(super) fn stop(&self) {
+        self.threads.iter().for_each(Threads::stop);
+        self.extensions.iter().for_each(|extension| extension.close());
     }
 
-    pub fn has_stopped(&self) -> bool {
-        self.app.threads.has_stopped()
+    pub(super) fn has_stopped(&self) -> bool {
+        self.threads.first().is_some_and(Threads::has_stopped)
     }
 }
 
-fn pool_limits(limits: &Limits) -> PoolLimits {
-    // This takes a cgroup's CPU quota into account.
-    let cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
-    PoolLimits { loops: limits.loops, workers: limits.workers, queued: limits.queued, cpus }
+fn start_threads(frontend: &Frontend, life: &Lifecycle) -> io::Result<Threads<Connection>> {
+    let (is_admin, warnings) = (frontend.site.is_admin(), frontend.site.warnings.clone());
+    let life = life.clone();
+    let setup = ThreadSetup {
+        name: if is_admin { "lameduck-admin" } else { "lameduck" },
+        needs_monitor: !is_admin,
+        on_failure: Box::new(move |fault| life.fail(format!("an event loop, which {fault}"))),
+        on_out_of_threads: Box::new(move |error| {
+            warnings.warn("out of threads, so requests wait", error, Instant::now());
+        }),
+    };
+    Threads::start(&frontend.runtime, setup)
 }
 
-/// The admin listener has one thread that polls, and one that builds its pages.
-fn start_admin(
-    listeners: Vec<Listener>,
-    pages: Router,
-    app_limits: Limits,
-    common: &Common<'_>,
-) -> io::Result<Frontend> {
-    let pages = Table::new(pages, &[])?;
-    let limits = Limits {
+fn admin_limits(app_limits: Limits) -> Limits {
+    Limits {
         loops: 1,
         workers: 1,
         queued: ADMIN_CONNECTIONS,
+        connections: ADMIN_CONNECTIONS,
         body: ADMIN_MAX_BODY,
         buffered: ADMIN_MAX_BUFFERED,
         connection_age: None,
         ..app_limits
-    };
-    let setup = FrontendSetup {
-        role: ListenerRole::Admin,
-        listeners,
-        limits,
-        connection_limit: ConnectionLimit::Fixed(ADMIN_CONNECTIONS),
-        scheduler: Scheduler::new(pool_limits(&limits), Instant::now()),
-        series: None,
-    };
-    let admin = Frontend::start(setup, common)?;
-    admin.app.routes.get_or_init(|| pages);
-    Ok(admin)
+    }
+}
+
+/// The pages that describe `app`.
+fn admin_pages(
+    app: &Frontend,
+    extensions: &[Arc<dyn Extension>],
+    config: &Config,
+    life: &Lifecycle,
+) -> Router {
+    let (described, token, life) = (app.clone(), config.token.clone(), life.clone());
+    let pages = Router::new()
+        .get("/requests", move |request| requests::page(request, token.as_ref(), &described, &life))
+        .fallback(|request| {
+            let message = match request.path() {
+                "/metrics" => "this server was built without lameduck's feature `metrics`",
+                _ => "the admin listener has no such path",
+            };
+            Err(Error::new(StatusCode::NOT_FOUND, message))
+        });
+    extensions.iter().fold(pages, |pages, extension| extension.clone().add_admin_pages(pages, app))
 }
 
 impl Service for RunningServer {
@@ -170,11 +214,11 @@ impl Service for RunningServer {
     }
 
     fn is_accepting(&self) -> bool {
-        self.app.admission.connections.is_listening()
+        self.app.site.connections.is_listening()
     }
 
     fn has_connections(&self) -> bool {
-        self.app.admission.connections.open() > 0
+        self.app.site.connections.open() > 0
     }
 
     fn work(&self) -> Vec<WorkItem> {
@@ -196,7 +240,7 @@ impl Service for RunningServer {
     fn close(&self, deadline: Instant) {
         if let Some(admin) = &self.admin {
             admin.runtime.scheduler().wake_all_connections();
-            admin.admission.connections.wait_until_empty(deadline);
+            admin.site.connections.wait_until_empty(deadline);
         }
         self.stop();
     }

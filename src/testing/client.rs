@@ -88,21 +88,12 @@ impl Client {
         self.post_typed(target, "application/x-www-form-urlencoded", form.into())
     }
 
-    /// Posts `value` as JSON. Needs the feature `json`.
-    ///
-    /// # Panics
-    ///
-    /// If the value can't be serialised, and as [`post`](Self::post) does.
-    #[cfg(feature = "json")]
-    pub fn post_json<T>(&self, target: &str, value: &T) -> http::Response<Vec<u8>>
-    where
-        T: serde::Serialize + ?Sized,
-    {
-        let json = serde_json::to_vec(value).expect("the value can be serialised");
-        self.post_typed(target, "application/json", json)
-    }
-
-    fn post_typed(&self, target: &str, media_type: &str, body: Vec<u8>) -> http::Response<Vec<u8>> {
+    pub(crate) fn post_typed(
+        &self,
+        target: &str,
+        media_type: &str,
+        body: Vec<u8>,
+    ) -> http::Response<Vec<u8>> {
         let request = http::Request::post(target).header(CONTENT_TYPE, media_type);
         self.send(request.body(body).expect("a valid target"))
     }

@@ -22,9 +22,22 @@
 //! levels `debug` and `trace`. Keep the target `tungstenite` at `info` in production: a logger that
 //! blocks would stop those loops, and `trace` shows the content of every message.
 
+mod callback;
+mod code;
+mod codec;
+mod decoder;
+mod driver;
+mod failure;
+mod inbox;
 mod origin;
+mod sender;
 mod upgrade;
 
+pub use callback::Event;
+pub use sender::Sender;
 pub use upgrade::Upgrade;
-
-pub use crate::app::websocket::{Event, Sender};
+#[cfg(any(test, fuzzing))]
+pub(crate) use {
+    codec::{Codec, InputEnd},
+    decoder::Message,
+};

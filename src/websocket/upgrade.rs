@@ -7,9 +7,12 @@ use http::{HeaderMap, HeaderValue, StatusCode, Version};
 use tungstenite::error::ProtocolError;
 use tungstenite::handshake::server::create_response;
 
+use super::callback::{Callback, Event};
+use super::driver::WebSocket;
 use super::origin;
-use crate::app::websocket::{Accepted, Event, Sender};
-use crate::app::{Body, Error, Request, Response, Result, parse_origin};
+use super::sender::Sender;
+use crate::app::{Error, Request, Response, Result, parse_origin};
+use crate::connection::upgrade_body;
 
 /// Turns a request into a WebSocket. Use it in the handler of a GET route.
 #[derive(Debug)]
@@ -51,9 +54,11 @@ impl<'a> Upgrade<'a> {
         let mut response = Response::new(StatusCode::SWITCHING_PROTOCOLS);
         *response.headers_mut() = answer_handshake(self.request)?;
         self.check_origin()?;
-        let accepted = Accepted::new(Box::new(callback));
-        let sender = accepted.callback.sender().clone();
-        response.body = Body::WebSocket(Box::new(accepted));
+        let (callback, feed) = Callback::new(Box::new(callback));
+        let sender = callback.sender().clone();
+        response.body = upgrade_body(|upgraded, context| {
+            Box::new(WebSocket::new(upgraded, callback, feed, context))
+        });
         Ok((sender, response))
     }
 

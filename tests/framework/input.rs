@@ -108,8 +108,8 @@ fn a_form_is_read_as_windows_tools_save_it() {
     assert_eq!(post("\u{feff}name=Ada&age=36\r\n".as_bytes()).text(), "Ada Some(36)");
     assert_eq!(post(b"age=36&name=Ada%0A\n").text(), "Ada\n Some(36)");
     let utf16 = Vec::from_iter("\u{feff}name=Ada".encode_utf16().flat_map(u16::to_le_bytes));
-    assert_refused(&post(&utf16), 400, "UTF-16");
-    assert_refused(&post(&utf16[2..]), 400, "UTF-16");
+    assert_refused(&post(&utf16), 400, "not UTF-8");
+    assert_refused(&post(&utf16[2..]), 400, "not UTF-8");
 }
 
 #[test]

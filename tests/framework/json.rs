@@ -63,12 +63,12 @@ fn bad_json_gets_a_400_that_names_the_field() {
 }
 
 #[test]
-fn json_that_powershell_saved_as_utf16_gets_a_400_that_says_so() {
+fn json_that_powershell_saved_as_utf16_gets_a_400() {
     let app = app();
-    for text in ["{}", "\u{feff}{}"] {
+    for (text, cause) in [("{}", "invalid JSON"), ("\u{feff}{}", "not UTF-8")] {
         for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
             let body = Vec::from_iter(text.encode_utf16().flat_map(to_bytes));
-            assert_refused(&post(&app, "application/json", body), 400, "is UTF-16");
+            assert_refused(&post(&app, "application/json", body), 400, cause);
         }
     }
 }

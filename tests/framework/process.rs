@@ -2,7 +2,7 @@
 
 use std::process::Command;
 use std::sync::{Arc, mpsc};
-use std::{fs, io, thread};
+use std::{fs, io};
 
 use lameduck::{Lifecycle, Response, Router, Server, State};
 use signal_hook::consts::{SIGINT, SIGTERM};

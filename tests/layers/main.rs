@@ -9,12 +9,14 @@ use imports::{Import, Segments};
 
 /// From the top down. The empty name is `lib.rs`.
 const LAYERS: &[&[&str]] = &[
-    &["", "run", "testing"],
-    &["fleet", "trace", "web", "websocket"],
+    &["", "run", "json"],
+    &["testing"],
+    &["fleet"],
+    &["http2", "metrics", "tls", "trace", "web", "websocket"],
     &["server"],
-    &["runtime", "proto"],
-    &["os", "http1"],
-    &["metrics"],
+    &["connection"],
+    &["runtime", "http1"],
+    &["os"],
     &["lifecycle"],
     &["app"],
     &["config"],
@@ -28,9 +30,9 @@ const UNKNOWN_TO: &[(&str, &[&str])] = &[
     ("http1", &["os", "lifecycle"]),
 ];
 
-/// The only imports from above: `Server::bind` and `Lifecycle::new` ask `lib.rs` what the features
+/// The only imports from above: `Server::bind`, `Lifecycle::new` and a request ask `lib.rs` what the features
 /// of this build add to them.
-const EXTENSION_POINTS: [&str; 2] = ["crate::extensions", "crate::observers"];
+const EXTENSION_POINTS: [&str; 3] = ["crate::features", "crate::observers", "crate::DECODE_BODY"];
 
 #[test]
 fn each_layer_imports_only_those_below_it() {

@@ -30,21 +30,13 @@ fn the_limit_is_raised_only_for_settings_from_the_environment() {
 
 #[test]
 #[cfg(feature = "metrics")]
-fn servers_share_three_quarters_of_the_limit_less_what_their_loops_take() {
-    let max_connections = |app: &App| -> usize {
-        let page = support::get(app.admin, "/metrics");
-        let mut lines = page.text().lines();
-        lines.find_map(|line| line.strip_prefix("lameduck_max_connections ")?.parse().ok()).unwrap()
-    };
+fn a_server_takes_three_quarters_of_the_limit() {
     let mut process = child::spawn(|| {
         set_soft_limit(256);
-        // Each server has a loop for the app and one for its admin listener, with two descriptors each.
-        let first = start_with_settings_from_code();
-        assert_eq!(max_connections(&first), 192 - 4);
-        let second = start_with_settings_from_code();
-        assert_eq!([&first, &second].map(max_connections), [(192 - 8) / 2; 2]);
-        drop(second);
-        assert_eq!(max_connections(&first), 192 - 4);
+        let app = start_with_settings_from_code();
+        assert!(
+            support::get(app.admin, "/metrics").text().contains("\nlameduck_max_connections 192\n")
+        );
     });
     assert!(process.wait().success());
 }

@@ -1,0 +1,135 @@
+//! `MAX_BUFFERED`: the memory that clients can make the server hold for them.
+//!
+//! Each connection has one charge. It reserves before it grows, and reports what it really holds at
+//! the end of each turn. The only other holder is `subscribers.rs`, whose events connections share.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// This much of each charge is free, so that probes and small requests are served while slow clients
+/// have used up the rest. It also spares a small request the count that all threads share.
+pub(crate) const ALLOWANCE: usize = 4 << 10;
+
+/// A charge over this can't have the last eighth, so large bodies never shut out ordinary ones.
+const LARGE: usize = 256 << 10;
+
+pub(crate) struct Budget {
+    limit: usize,
+    /// It guards no other data, so `Relaxed` is enough.
+    used: AtomicUsize,
+}
+
+/// What one connection holds. It must be set to zero before it is dropped.
+#[derive(Default)]
+pub(super) struct Charge {
+    held: usize,
+}
+
+impl Charge {
+    pub fn held(&self) -> usize {
+        self.held
+    }
+}
+
+fn counted(held: usize) -> usize {
+    held.saturating_sub(ALLOWANCE)
+}
+
+impl Budget {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit, used: AtomicUsize::new(0) }
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    /// Raises a charge to `held`. If that does not fit, it returns false and leaves the charge as it was.
+    pub(super) fn reserve(&self, charge: &mut Charge, held: usize) -> bool {
+        let (old, new) = (counted(charge.held), counted(held));
+        let raise = |used: usize| {
+            let others = used - old;
+            let ceiling = match new {
+                // `MAX_BODY` may be all of the budget. Such a body fits, with its head, while it is alone.
+                _ if others == 0 => self.limit.saturating_add(LARGE),
+                ..=LARGE => self.limit,
+                _ => self.limit - self.limit / 8,
+            };
+            others.checked_add(new).filter(|&sum| sum <= ceiling)
+        };
+        let fits = new <= old || self.used.fetch_update(Relaxed, Relaxed, raise).is_ok();
+        if fits {
+            charge.held = charge.held.max(held);
+        }
+        fits
+    }
+
+    /// Sets a charge to what is `held`, whether or not that fits.
+    pub(super) fn report(&self, charge: &mut Charge, held: usize) {
+        let (old, new) = (counted(std::mem::replace(&mut charge.held, held)), counted(held));
+        if new > old {
+            self.add(new - old);
+        } else if new < old {
+            self.subtract(old - new);
+        }
+    }
+
+    /// What a response of this size counts for. It is a quarter of the budget at most, or one response
+    /// could shut out everyone.
+    pub(super) fn weigh_response(&self, bytes: usize) -> usize {
+        bytes.min(self.limit / 4 + ALLOWANCE)
+    }
+
+    pub(super) fn add(&self, bytes: usize) {
+        self.used.fetch_add(bytes, Relaxed);
+    }
+
+    pub(super) fn subtract(&self, bytes: usize) {
+        self.used.fetch_sub(bytes, Relaxed);
+    }
+
+    /// Whether what had to be held has taken the budget over its limit, apart from the caller's `own_bytes`.
+    pub fn is_overdrawn(&self, own_bytes: usize) -> bool {
+        self.used().saturating_sub(own_bytes) > self.limit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    /// How many further charges of `bytes` fit, up to 1,000.
+    fn fill(budget: &Budget, bytes: usize) -> usize {
+        (0..1000).take_while(|_| budget.reserve(&mut Charge::default(), bytes + ALLOWANCE)).count()
+    }
+
+    #[test]
+    fn large_bodies_leave_room_for_small_ones_and_those_for_probes() {
+        let budget = Budget::new(8 * MIB);
+        assert_eq!([MIB, MIB / 16, 0].map(|bytes| fill(&budget, bytes)), [7, 16, 1000]);
+        assert!(!budget.is_overdrawn(0));
+    }
+
+    #[test]
+    fn a_body_as_large_as_the_budget_fits_alone_and_gives_it_all_back() {
+        let (budget, mut charge) = (Budget::new(MIB), Charge::default());
+        assert!(budget.reserve(&mut charge, MIB / 2) && budget.reserve(&mut charge, MIB + 9000));
+        assert!(!budget.reserve(&mut charge, 2 * MIB));
+        assert_eq!(fill(&budget, 1), 0);
+        budget.report(&mut charge, 0);
+        assert_eq!(fill(&budget, MIB / 16), 16);
+    }
+
+    #[test]
+    fn one_huge_response_shuts_nobody_out() {
+        let budget = Budget::new(8 * MIB);
+        budget.report(&mut Charge::default(), budget.weigh_response(100 * MIB));
+        assert_eq!(fill(&budget, MIB), 5);
+    }
+}

@@ -1,0 +1,257 @@
+//! One connection, as its event loop sees it: a link to the client, and the protocol that is spoken on it.
+
+use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::client::Client;
+use super::context::{Context, Link, Workspace};
+use super::count::ConnectionSlot;
+use super::http1::Http1;
+use super::job::{Job, JobId, Outcome};
+use super::protocol::{Protocol, Step};
+use super::site::Site;
+use super::summary::Summary;
+use crate::app::drop_catching_panic;
+use crate::logging;
+use crate::os::{Accepted, Readiness, Transport};
+use crate::runtime::{Next, Task, Turn};
+use crate::sync::catch_panic;
+
+/// The most steps that one connection takes before the others get their turns.
+const STEPS_PER_TURN: usize = 64;
+
+pub(crate) struct Connection {
+    speaking: Speaking,
+    link: Link,
+    /// This comes last, so that the socket is closed before the connection stops counting.
+    slot: ConnectionSlot,
+}
+
+pub(super) enum Speaking {
+    Http1(Box<Http1>),
+    Other(Box<dyn Protocol>),
+    /// The connection has closed, and only waits for its leftovers.
+    Nothing,
+}
+
+impl Connection {
+    /// Counts a socket that a listener has given. `position` is in `0.0..1.0`, and differs between
+    /// connections that come together. `surplus_over` is set if there was room for only so many.
+    pub fn new(
+        Accepted { socket, peer }: Accepted,
+        position: f32,
+        surplus_over: Option<usize>,
+        site: &Arc<Site>,
+        now: Instant,
+    ) -> Self {
+        let client = Arc::new(Client::new(peer, Arc::downgrade(&socket), site.clone()));
+        Self {
+            speaking: match &site.protocols.handshake {
+                Some(handshake) => Speaking::Other(handshake()),
+                None => Speaking::Http1(Box::default()),
+            },
+            link: Link::new(Transport::new(socket), client, position, surplus_over, now),
+            slot: site.connections.add_connection(),
+        }
+    }
+
+    /// The event loop that is to serve it.
+    pub fn loop_index(&self) -> usize {
+        self.slot.loop_index
+    }
+
+    /// Lists what is open on this connection.
+    pub fn list_work(&self, list: &mut Vec<Summary>) {
+        if let Some(protocol) = self.speaking.protocol() {
+            protocol.list_work(&self.link, list);
+        }
+        list.extend(self.link.leftovers.iter().map(|leftover| leftover.summary(&self.link)));
+    }
+
+    /// From when it may be closed to make room, if that would cut no request and no response.
+    pub fn evictable_since(&self) -> Option<Instant> {
+        self.speaking.evictable_since(&self.link)
+    }
+
+    pub fn has_unread_input(&self) -> bool {
+        self.link.transport.has_unread_input()
+    }
+}
+
+impl Task for Connection {
+    type Job = (JobId, Job);
+    type Output = (JobId, Outcome);
+    type Shared = Site;
+    type Local = Workspace;
+
+    fn descriptor(&self) -> Option<RawFd> {
+        self.speaking.protocol().map(|_| self.link.transport.descriptor())
+    }
+
+    fn record(&mut self, readiness: Readiness) {
+        self.link.transport.record(readiness);
+        if readiness.failed {
+            self.link.client.mark_unreachable();
+        } else if readiness.read_closed {
+            self.link.client.mark_closed();
+        }
+    }
+
+    /// A panic, be it the server's, a dependency's or in a user's `Drop`, closes only this connection.
+    fn advance(
+        &mut self,
+        outcome: Option<(JobId, Outcome)>,
+        workspace: &mut Workspace,
+        turn: &mut Turn<'_, Self>,
+    ) -> Next {
+        let (speaking, context) =
+            (&mut self.speaking, &mut Context::new(&mut self.link, workspace, turn));
+        catch_panic(|| speaking.take_turn(outcome, context)).unwrap_or_else(|panic| {
+            logging::error!("a connection was closed, as its turn {}", panic.escape_debug());
+            context.transport().abort();
+            // After a second panic there is nothing left that could wait for a job.
+            catch_panic(|| speaking.take_turn(None, context)).unwrap_or(Next::Close)
+        })
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.link.timers.next_deadline()
+    }
+
+    fn run((id, job): (JobId, Job), site: &Site, waited: Duration) -> (JobId, Outcome) {
+        (id, job.run(site, waited))
+    }
+
+    fn refuse((id, job): (JobId, Job)) -> (JobId, Outcome) {
+        (id, job.refuse())
+    }
+}
+
+impl Speaking {
+    fn protocol(&self) -> Option<&dyn Protocol> {
+        match self {
+            Self::Http1(http1) => Some(&**http1),
+            Self::Other(protocol) => Some(&**protocol),
+            Self::Nothing => None,
+        }
+    }
+
+    fn evictable_since(&self, link: &Link) -> Option<Instant> {
+        self.protocol()?.evictable_since(link).filter(|_| link.leftovers.is_empty())
+    }
+
+    fn take_turn(&mut self, outcome: Option<(JobId, Outcome)>, context: &mut Context) -> Next {
+        if let Some((id, outcome)) = advance_leftovers(outcome, context) {
+            match self {
+                Self::Http1(http1) => http1.deliver(id, outcome, context),
+                Self::Other(protocol) => protocol.deliver(id, outcome, context),
+                Self::Nothing => {}
+            }
+        }
+        let mut next = self.take_steps(context);
+        if next == Next::Wait && !self.has_room_for_layer(context) {
+            context.warn("no room for a TLS record; see LAMEDUCK_MAX_BUFFERED", "");
+            next = Next::Close;
+        }
+        if next == Next::Close {
+            next = self.close(context);
+        }
+
+        let held = self.protocol().map_or(0, Protocol::memory) + context.link.memory();
+        context.site.budget.report(&mut context.link.charge, held);
+        if next == Next::Wait && !context.has_inline_job() {
+            context.link.timers.begin_wait();
+        }
+        next
+    }
+
+    fn take_steps(&mut self, context: &mut Context) -> Next {
+        for _ in 0..STEPS_PER_TURN {
+            if context.is_subscription_overdue() {
+                context.transport().abort();
+            }
+            let step = match self {
+                _ if context.link.transport.is_broken() => return Next::Close,
+                _ if context.has_inline_job() => return Next::Wait,
+                Self::Http1(http1) => http1.step(context),
+                Self::Other(protocol) => protocol.step(context),
+                Self::Nothing => return Next::Close,
+            };
+            if let Some(successor) = context.take_successor() {
+                self.replace(successor, context);
+            } else if let Step::Break(next) = step {
+                return if context.link.transport.is_broken() { Next::Close } else { next };
+            }
+        }
+        Next::Yield
+    }
+
+    /// A layer holds a part of a record until the rest comes. Between requests, that has to fit in the budget.
+    fn has_room_for_layer(&self, context: &mut Context) -> bool {
+        context.link.transport.memory() == 0
+            || self.evictable_since(context.link).is_none()
+            || context.may_hold(self.protocol().map_or(0, Protocol::memory))
+    }
+
+    fn replace(&mut self, successor: Self, context: &mut Context) {
+        context.link.timers.stop_all();
+        match std::mem::replace(self, successor) {
+            Self::Http1(http1) => http1.end(context),
+            Self::Other(protocol) => protocol.end(context),
+            Self::Nothing => {}
+        }
+    }
+
+    /// Ends the protocol. The connection stays until its leftovers are done.
+    fn close(&mut self, context: &mut Context) -> Next {
+        let was_open = self.protocol().is_some();
+        context.client().mark_unreachable();
+        context.set_subscription(None);
+        self.replace(Self::Nothing, context);
+        if context.leftovers() == 0 {
+            return Next::Close;
+        }
+        // The socket stays open until then, and the client must not wait for that.
+        if was_open && !context.transport().resets_on_close() {
+            context.transport().close_write();
+        }
+        Next::Wait
+    }
+}
+
+/// Moves each leftover on. Returns `outcome` unless it was for one of them.
+fn advance_leftovers(
+    mut outcome: Option<(JobId, Outcome)>,
+    context: &mut Context,
+) -> Option<(JobId, Outcome)> {
+    if context.leftovers() > 0 {
+        for leftover in std::mem::take(&mut context.link.leftovers) {
+            let own = outcome.take_if(|(id, _)| *id == leftover.id()).map(|(_, outcome)| outcome);
+            let unfinished = leftover.advance(own, context);
+            context.link.leftovers.extend(unfinished);
+        }
+    }
+    outcome
+}
+
+/// A connection is also dropped to make room, and when the server stops under running handlers.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let Link { client, charge, .. } = &mut self.link;
+        client.mark_unreachable();
+        client.site().budget.report(charge, 0);
+        // One that is closed between requests has been sent everything.
+        if self.evictable_since().is_some() {
+            let (speaking, transport) = (&mut self.speaking, &mut self.link.transport);
+            let _ = catch_panic(|| {
+                if let Speaking::Other(protocol) = speaking {
+                    protocol.say_goodbye(transport);
+                }
+                transport.close_layer();
+            });
+        }
+        let speaking = std::mem::replace(&mut self.speaking, Speaking::Nothing);
+        drop_catching_panic("a connection", (speaking, std::mem::take(&mut self.link.leftovers)));
+    }
+}
