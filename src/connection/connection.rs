@@ -74,8 +74,14 @@ impl Connection {
         self.speaking.evictable_since(&self.link)
     }
 
-    pub fn has_unread_input(&self) -> bool {
-        self.link.transport.has_unread_input()
+    /// Asks the kernel whether closing it would lose a request, or the end of a response. A client that
+    /// has left that end untaken for the stall timeout has no more claim to it.
+    pub fn has_bytes_in_transit(&self, now: Instant) -> bool {
+        let Link { transport, client, .. } = &self.link;
+        let stall = client.site().limits.timeouts.stall;
+        let has_stalled = self.evictable_since().is_some_and(|since| now >= since + stall);
+        transport.has_unread_input()
+            || (!has_stalled && transport.delivery_check().has_undelivered_data())
     }
 }
 

@@ -242,7 +242,7 @@ impl Acceptor {
         }
         while let Some(Evictable { since, loop_index, token }) = self.evictable.pop() {
             let is_unchanged = |connection: &Connection| {
-                connection.evictable_since() == Some(since) && !connection.has_unread_input()
+                connection.evictable_since() == Some(since) && !connection.has_bytes_in_transit(now)
             };
             if loops[loop_index].close_if(token, is_unchanged) {
                 return true;
