@@ -77,6 +77,8 @@ pub mod properties;
 mod run;
 mod runtime;
 mod server;
+#[cfg(any(test, fuzzing))]
+mod simulation;
 mod sync;
 pub mod testing;
 #[cfg(feature = "tls")]

@@ -279,6 +279,8 @@ impl Context<'_, '_> {
         let now = self.now();
         if now < deadline {
             self.link.timers.wake_at(timer, deadline, now);
+        } else {
+            timer.mark_expired();
         }
         now >= deadline
     }

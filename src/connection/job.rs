@@ -88,6 +88,15 @@ impl Job {
         }
     }
 
+    /// Whether it has one end of a [`Pipe`](super::Pipe), and so may block until its client moves.
+    #[cfg(any(test, fuzzing))]
+    pub fn has_pipe(&self, site: &Site) -> bool {
+        match self {
+            Self::Handle { endpoint, .. } => site.table().limits(*endpoint).upload.is_some(),
+            Self::Continue(work) => (&**work as &dyn Any).is::<super::source::WriteAll>(),
+        }
+    }
+
     /// The outcome of a job for which the queue has no room.
     pub(super) fn refuse(self) -> Outcome {
         let Self::Handle { request, .. } = self else { unreachable!("only new work is refused") };

@@ -2,7 +2,7 @@
 //! the client. An upload flows to the job, and what `Response::writer` writes flows from it.
 
 use std::io::{self, Cursor, Read, Write};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::task::Waker;
 
 use http::StatusCode;
@@ -81,15 +81,27 @@ impl Drop for Pipe {
     }
 }
 
+impl Pipe {
+    /// Blocks the job's thread.
+    fn wait_while(&self, is_blocked: fn(&mut Contents) -> bool) -> MutexGuard<'_, Contents> {
+        #[cfg(any(test, fuzzing))]
+        crate::runtime::threadless::lock_step::yield_while({
+            let shared = self.0.clone();
+            move || is_blocked(&mut lock(&shared.contents))
+        });
+        wait_while(&self.0.changed, lock(&self.0.contents), None, is_blocked)
+    }
+}
+
 impl BlockingPipe {
     /// Blocks until more of the body has come. At its end, `unread` stays empty.
     fn refill(&mut self) -> Result<(), Rejection> {
-        let Shared { contents, changed, connection } = &*self.pipe.0;
+        let Shared { contents, connection, .. } = &*self.pipe.0;
         if !std::mem::replace(&mut lock(contents).job_has_read, true) {
             connection.wake_by_ref();
         }
         let is_empty = |contents: &mut Contents| contents.data.is_empty() && contents.end.is_none();
-        let mut contents = wait_while(changed, lock(contents), None, is_empty);
+        let mut contents = self.pipe.wait_while(is_empty);
         if contents.data.is_empty() {
             return contents.end.unwrap_or(Ok(()));
         }
@@ -118,10 +130,9 @@ impl Read for BlockingPipe {
 
 impl Write for BlockingPipe {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        let Shared { contents, changed, connection } = &*self.pipe.0;
         let is_full =
             |contents: &mut Contents| contents.data.len() >= CAPACITY && contents.end.is_none();
-        let mut contents = wait_while(changed, lock(contents), None, is_full);
+        let mut contents = self.pipe.wait_while(is_full);
         if contents.end.is_some() {
             return Err(io::Error::new(io::ErrorKind::BrokenPipe, "the client is gone"));
         }
@@ -130,7 +141,7 @@ impl Write for BlockingPipe {
         contents.data.extend_from_slice(&data[..length]);
         drop(contents);
         if waiting == 0 {
-            connection.wake_by_ref();
+            self.pipe.0.connection.wake_by_ref();
         }
         Ok(length)
     }

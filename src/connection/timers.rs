@@ -35,6 +35,27 @@ pub(crate) enum Timer {
     Drain,
 }
 
+#[cfg(test)]
+thread_local! {
+    /// A bit for each timer that has expired on this thread.
+    static EXPIRED: std::cell::Cell<u32> = const { std::cell::Cell::new(0) };
+}
+
+impl Timer {
+    /// Lets the simulation show that it reaches each timer. In any other build it does nothing.
+    pub(super) fn mark_expired(self) {
+        #[cfg(test)]
+        EXPIRED.set(EXPIRED.get() | 1 << self as u32);
+    }
+
+    /// Whether it has expired on this thread since the last call.
+    #[cfg(test)]
+    pub fn take_mark(self) -> bool {
+        let bit = 1 << self as u32;
+        EXPIRED.replace(EXPIRED.get() & !bit) & bit != 0
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Timers {
     /// Most often there is one.
@@ -65,6 +86,7 @@ impl Timers {
                 false
             }
             None => {
+                timer.mark_expired();
                 self.stop(timer);
                 true
             }

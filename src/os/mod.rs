@@ -13,6 +13,8 @@ mod handover;
 pub(crate) mod inherited;
 mod listener;
 mod listeners;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod memory;
 mod notify;
 mod predecessor;
 mod process;

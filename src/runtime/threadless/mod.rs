@@ -16,6 +16,8 @@
 //! is a time with no steps. [`Scheduler::catch_up`](super::Scheduler::catch_up) blocks, so in its
 //! place do rounds until none is due.
 
+pub(crate) mod lock_step;
+
 use std::collections::BTreeMap;
 use std::os::fd::RawFd;
 use std::sync::Arc;
@@ -75,6 +77,12 @@ pub(crate) struct Run {
     /// Names the job in [`Threadless::sample`].
     pub number: u32,
     place: Place,
+}
+
+impl Run {
+    pub fn is_inline(&self) -> bool {
+        matches!(self.place, Place::Inline { .. })
+    }
 }
 
 enum Place {

@@ -1,0 +1,84 @@
+//! The fixed seeds, and the long run.
+//!
+//! Two variables change the long run. `SEEDS` is one seed to replay, or a range such as `0..5000`.
+//! `GUARANTEES` is a list such as `Isolation,Probes`.
+
+use std::env;
+use std::ops::Range;
+
+use super::checkers::Guarantee::{self, *};
+use super::deploy::play;
+use super::summary::Summary;
+
+const FIXED_SEEDS: Range<u64> = 0..150;
+const LONG_RUN: Range<u64> = 0..100_000;
+
+/// The guarantees that the server gives today.
+const GIVEN: &[Guarantee] = &[WholeAnswers, RealDeadlines, Probes, FairTimeouts];
+
+#[track_caller]
+fn assert_holds(guarantees: &[Guarantee], seeds: Range<u64>) {
+    let summary = Summary::of(seeds, guarantees);
+    assert!(!summary.has_failures(), "{summary}");
+}
+
+#[test]
+fn the_guarantees_hold_in_the_fixed_deploys() {
+    assert_holds(GIVEN, FIXED_SEEDS);
+}
+
+#[test]
+#[ignore = "a drain does not wait for health checkers yet"]
+fn health_checkers_are_told_before_leaving() {
+    assert_holds(&[ToldBeforeLeaving], FIXED_SEEDS);
+}
+
+#[test]
+#[ignore = "routes do not take turns yet"]
+fn no_route_keeps_another_from_being_answered() {
+    assert_holds(&[Isolation], 1115..1116);
+}
+
+#[test]
+#[ignore = "an inline job still passes those of its route that wait"]
+fn requests_are_served_in_order_of_arrival() {
+    assert_holds(&[NoStarvation], 1126..1127);
+}
+
+#[test]
+#[ignore = "a reader is still charged for more than it holds"]
+fn nobody_is_refused_for_memory_that_is_not_held() {
+    assert_holds(&[BoundedMemory], 676..677);
+}
+
+#[test]
+fn the_same_seed_gives_the_same_run() {
+    for seed in 0..20 {
+        let [first, second] =
+            [play(seed), play(seed)].map(|it| format!("{:?}", (it.instances, it.calls)));
+        assert!(first == second, "with the seed {seed}");
+    }
+}
+
+#[test]
+#[ignore = "it takes minutes; docs/guarantees.md has the command"]
+fn long_run() {
+    let number = |text: &str| text.parse::<u64>().expect("SEEDS is like 7, or like 0..5000");
+    let seeds = env::var("SEEDS").map_or(LONG_RUN, |text| match text.split_once("..") {
+        Some((start, end)) => number(start)..number(end),
+        None => number(&text)..number(&text) + 1,
+    });
+    let named = |name: &str| {
+        let found = Guarantee::ALL.into_iter().find(|it| format!("{it:?}") == name.trim());
+        found.unwrap_or_else(|| panic!("GUARANTEES is a list out of {:?}", Guarantee::ALL))
+    };
+    let guarantees = env::var("GUARANTEES")
+        .map_or(GIVEN.into(), |text| Vec::from_iter(text.split(',').map(named)));
+
+    let summary = Summary::of(seeds.clone(), &guarantees);
+    println!("{summary}");
+    assert!(!summary.has_failures(), "a guarantee was broken");
+    if seeds == LONG_RUN {
+        assert_eq!(summary.unreached_paths(), [""; 0], "these paths were never reached");
+    }
+}
