@@ -28,7 +28,7 @@ groups:
         annotations:
           summary: Requests wait over 1 s for a worker. Add instances or raise LAMEDUCK_WORKERS.
 
-      # With the default grace, a drain abandons a request after 24 s.
+      # With a grace of 30 s, a drain abandons a request after 24 s.
       - alert: LameduckRequestOutlastsDrain
         expr: lameduck_oldest_request_seconds > 24
         for: 5m
@@ -52,7 +52,7 @@ groups:
         annotations:
           summary: Over 90% of LAMEDUCK_MAX_CONNECTIONS are in use.
 
-      # With the default grace, a drain stops accepting at 22.5 s at the latest. The instance is
+      # With a grace of 30 s, a drain stops accepting at 22.5 s at the latest. The instance is
       # gone soon after, so this looks back.
       - alert: LameduckLoadBalancerLate
         expr: max by (job) (max_over_time(lameduck_drain_last_request_seconds[30m])) > 15

@@ -3,7 +3,7 @@
 #   traefik --entrypoints.web.address=:80 --providers.file.filename=traefik.yml
 #
 # An instance is taken out at most 1 s after its drain begins, well inside LAMEDUCK_DRAIN_MIN (5 s).
-# Traefik's default interval of 30 s outlasts a drain, and loses requests.
+# With Traefik's default interval of 30 s, a stop has to wait for a check, and needs a grace of 90 s.
 
 http:
   routers:

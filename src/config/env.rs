@@ -252,7 +252,7 @@ mod tests {
     fn defaults_adapt_to_the_values_given() {
         let seconds = |variables| {
             let timing = config(variables).unwrap().timing();
-            [timing.min, timing.guess_limit, timing.grace].map(|time| time.as_secs())
+            [timing.min, timing.half_time, timing.grace].map(|time| time.as_secs())
         };
         assert_eq!(seconds(&[]), [5, 15, 30]);
         assert_eq!(seconds(&[("LAMEDUCK_GRACE", "4")]), [2, 2, 4]);

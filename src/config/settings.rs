@@ -215,7 +215,8 @@ impl Config {
     }
 
     /// `LAMEDUCK_DRAIN_QUIET`: the shortest silence that shows that load balancers have caught up.
-    /// Sparse traffic needs a longer one. The default is 1 s, and zero means no wait for traffic.
+    /// Sparse traffic needs a longer one. The default is 1 s, and zero means no wait for traffic or
+    /// health checkers.
     pub fn drain_quiet(mut self, quiet: Duration) -> Self {
         self.drain_quiet = Some(quiet);
         self

@@ -29,8 +29,9 @@ pub(crate) struct Timing {
     pub quiet: Duration,
     /// No listener stays open beyond this.
     pub max: Duration,
-    /// The longest wait for traffic while nothing shows that a load balancer is late.
-    pub guess_limit: Duration,
+    /// Half of the grace, or more above a long minimum. Slow requests make a drain stop accepting
+    /// early, but no earlier than this.
+    pub half_time: Duration,
     /// The longest wait for traffic that keeps coming.
     longest_traffic_wait: Duration,
     pub idle: Duration,
@@ -64,7 +65,7 @@ impl Timing {
         // A platform that allows more time for work gives no reason to wait longer for traffic.
         let is_default_enough = given.grace.is_none() && fits_waits(&DEFAULT_GRACE);
         let for_traffic = if is_default_enough { grace.min(DEFAULT_GRACE) } else { grace };
-        let guess_limit = match min {
+        let half_time = match min {
             // Leave the wait for a silence some room above a long minimum.
             Some(min) if min >= for_traffic / 2 => (min + cut(for_traffic)) / 2,
             _ => for_traffic / 2,
@@ -72,11 +73,11 @@ impl Timing {
         let max = max.unwrap_or(Duration::MAX).min(cut(grace));
         Self {
             grace,
-            min: min.unwrap_or(DEFAULT_MIN.min(guess_limit).min(max)),
+            min: min.unwrap_or(DEFAULT_MIN.min(half_time).min(max)),
             quiet: bounded(given.quiet).unwrap_or(DEFAULT_QUIET),
             max,
-            guess_limit: guess_limit.min(max),
-            longest_traffic_wait: guess_limit.max(for_traffic * 3 / 4),
+            half_time: half_time.min(max),
+            longest_traffic_wait: half_time.max(for_traffic * 3 / 4),
             idle: bounded(given.idle).unwrap_or(DEFAULT_IDLE),
             given,
             platform,
@@ -98,15 +99,17 @@ impl Timing {
         self.cut() - self.grace / 20
     }
 
-    /// When the last endless stream ends, which leaves it time to close before the cut.
-    pub fn last_stream_end(&self) -> Duration {
-        self.longest_traffic_wait.min(self.last_start()) + self.grace / 40
+    /// When the last endless stream ends if the `first` does then. That leaves it time to close
+    /// before the cut.
+    pub fn last_stream_end(&self, first: Duration) -> Duration {
+        let wanted = self.longest_traffic_wait.max(first + DEFAULT_MIN);
+        wanted.min(self.last_start()) + self.grace / 40
     }
 
     /// When a drain stops accepting whatever happens, if a request `needs` this long.
     pub fn accept_limit(&self, needs: Duration) -> Duration {
         let last_start = self.last_start().min(self.cut().saturating_sub(needs));
-        last_start.clamp(self.guess_limit, self.max)
+        last_start.clamp(self.half_time, self.max)
     }
 
     /// The same for a drain that waits for nothing but its traffic.
@@ -123,11 +126,11 @@ impl Timing {
                  grace period to that",
                 self.grace
             ))
-        } else if self.guess_limit > self.last_start() {
+        } else if self.half_time > self.last_start() {
             Some(format!(
                 "a drain may accept requests for {:?} and abandons them at {:?}; raise \
                  LAMEDUCK_GRACE, or lower LAMEDUCK_DRAIN_MIN",
-                self.guess_limit,
+                self.half_time,
                 self.cut()
             ))
         } else {
@@ -150,10 +153,10 @@ mod tests {
         Some(Duration::from_secs(seconds))
     }
 
-    /// The minimum, the limit for a guess, the limit for traffic, and the cut.
+    /// The minimum, half time, the limit for traffic, and the cut.
     fn limits(given: DrainSettings, platform: Platform) -> [f64; 4] {
         let timing = Timing::new(given, platform);
-        [timing.min, timing.guess_limit, timing.traffic_limit(Duration::ZERO), timing.cut()]
+        [timing.min, timing.half_time, timing.traffic_limit(Duration::ZERO), timing.cut()]
             .map(|time| time.as_secs_f64())
     }
 

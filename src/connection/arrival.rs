@@ -45,7 +45,7 @@ impl Arrival {
         let mut arrival = Self { method: Some(request.method().clone()), ..Self::unread(now) };
         let builtin = (site.builtins)(request, now);
         if builtin.is_none() && !site.is_admin() {
-            site.shutdown.request_arrived(now);
+            site.shutdown.request_arrived(request.peer_addr().map(|peer| peer.ip()), now);
             arrival.is_traffic = true;
         }
         let verdict = match builtin {

@@ -55,10 +55,7 @@ pub(crate) struct Drain {
 impl Drain {
     /// Begins the lifecycle's drain. If that has already begun, it only learns of `cause`.
     pub(super) fn begin(shared: &Arc<Shared>, cause: Cause, now: Instant) -> Option<Self> {
-        let servers = shared.open_servers();
-        let shares_listeners =
-            !servers.is_empty() && servers.iter().all(|server| server.service.shares_listeners());
-
+        let expects_successor = !shared.is_draining() && expects_successor(shared, cause, now);
         let mut inner = shared.lock();
         let is_first = inner.plan.is_none();
         if let Some(plan) = &mut inner.plan {
@@ -68,13 +65,12 @@ impl Drain {
             let situation = match cause {
                 Cause::Reload => Situation::Reload,
                 _ if inner.ready_at.is_none() => Situation::NeverReady,
-                // No successor follows a call to `/offline` until the process is signalled as well.
-                Cause::Offline => Situation::Balanced,
-                _ if shares_listeners => Situation::Restart,
+                _ if expects_successor => Situation::Restart,
                 _ => Situation::Balanced,
             };
             inner.plan = Some(Plan::new(shared.timing, cause, situation, now));
             inner.history.begin_drain(now);
+            inner.checkers.senders.begin_drain(now);
             shared.enter(&mut inner, Phase::FailReadiness, now);
         }
         drop(inner);
@@ -131,7 +127,8 @@ impl Drain {
     }
 
     fn act(&mut self, now: Instant) -> Instant {
-        let (facts, plan) = (self.facts(), self.plan());
+        let plan = self.plan();
+        let facts = self.facts(plan.start());
         match plan.decide(&facts, now) {
             Decision::Wait(until) => return self.wait(until, &plan, &facts, now),
             Decision::TakeTurn => {
@@ -164,7 +161,7 @@ impl Drain {
         now
     }
 
-    fn facts(&self) -> Facts {
+    fn facts(&self, start: Instant) -> Facts {
         // These are read in the order in which work moves: a listener makes a connection just
         // before it closes, and a handler may take a hold just before it returns.
         let servers = self.servers();
@@ -179,6 +176,7 @@ impl Drain {
             has_holds: !inner.holds.is_empty(),
             hooks_running: inner.drain_hooks.are_running() || inner.stop_hooks.are_running(),
             traffic: inner.history.traffic(),
+            evidence: inner.checkers.evidence(start),
             ..facts
         }
     }
@@ -236,7 +234,6 @@ impl Drain {
     /// Gives up on the hooks that the current step left unfinished, and logs the step's line.
     fn end_step(&self, is_cut: bool, plan: &Plan, facts: &Facts, now: Instant) {
         let at = now - plan.start();
-        let arrivals = messages::arrivals(&facts.traffic, plan.start());
         match plan.phase() {
             Phase::FailReadiness => info!("drain 1/6: {}", messages::beginning(plan)),
             Phase::Announce if plan.is_reload() => {
@@ -244,16 +241,10 @@ impl Drain {
             }
             Phase::Announce => {
                 let hooks = hooks::end(&self.shared, Phase::Announce);
-                let outlook = messages::outlook(plan, &self.shared.timing);
+                let outlook = messages::outlook(plan, &plan.rule(facts), now);
                 info!("drain 2/6: announced at {at:.2?} ({hooks}); {outlook}");
             }
-            Phase::KeepServing if is_cut => {
-                let advice = messages::late_traffic_advice(&self.shared.timing);
-                let note = format!("traffic was still arriving at {at:.2?} ({arrivals}); {advice}");
-                warn!("drain 3/6: {note}");
-                self.shared.lock().report.notes.push(note);
-            }
-            Phase::KeepServing => info!("drain 3/6: kept serving until {at:.2?}; {arrivals}"),
+            Phase::KeepServing => self.end_serving(is_cut, plan, facts, now),
             Phase::StopAccepting if is_cut => {
                 warn!("drain 4/6: cut at {at:.2?}, before the accept queue was empty");
             }
@@ -265,6 +256,31 @@ impl Drain {
                 info!("drain 6/6: cleaned up at {at:.2?} ({hooks})");
             }
             _ => {}
+        }
+    }
+
+    /// Says why the listeners close, and whose requests may be refused from now on.
+    fn end_serving(&self, is_cut: bool, plan: &Plan, facts: &Facts, now: Instant) {
+        let (at, rule, timing) = (now - plan.start(), plan.rule(facts), &self.shared.timing);
+        let arrivals = messages::arrivals(&facts.traffic, plan.start());
+        if !plan.waits_for_balancers() {
+            return info!("drain 3/6: kept serving until {at:.2?}; {arrivals}");
+        }
+        let mut inner = self.shared.lock();
+        if is_cut {
+            let advice = messages::late_traffic_advice(timing);
+            let note = format!("traffic was still arriving at {at:.2?} ({arrivals}); {advice}");
+            warn!("drain 3/6: {note}");
+            inner.report.notes.push(note);
+        } else {
+            let reason = messages::reason_to_leave(&rule, now);
+            info!("drain 3/6: kept serving until {at:.2?}, when {reason}; {arrivals}");
+        }
+        for checker in rule.untold(now) {
+            let note = messages::untold_checker(checker, timing);
+            warn!("{note}");
+            inner.report.notes.push(note);
+            inner.report.untold_checkers += 1;
         }
     }
 
@@ -341,12 +357,7 @@ impl Drain {
                 let mut work = self.work();
                 if phase == Phase::KeepServing {
                     work.retain(|item| item.kind != WorkKind::Idle);
-                    let caught_up_at = plan.rule(facts).caught_up_at();
-                    if now < caught_up_at {
-                        let arrivals = messages::arrivals(&facts.traffic, plan.start());
-                        let until = caught_up_at - plan.start();
-                        awaited.push(format!("load balancers until {until:.1?} ({arrivals})"));
-                    }
+                    awaited.extend(messages::balancers(&plan.rule(facts), now));
                 }
                 awaited.extend(messages::work(&work, now));
                 awaited.extend(self.shared.lock().holds.iter().map(|(_, (name, since))| {
@@ -406,6 +417,25 @@ impl Drain {
             None => inner.plan.as_mut(),
         };
         plan.expect("a drain is made only once its plan is")
+    }
+}
+
+/// Whether another process will take over the queues of all listeners after this one has exited.
+fn expects_successor(shared: &Shared, cause: Cause, now: Instant) -> bool {
+    let servers = shared.open_servers();
+    if servers.is_empty() || !servers.iter().all(|server| server.service.shares_listeners()) {
+        return false;
+    }
+    let is_checked = shared.lock().checkers.may_be_checked(now);
+    match cause {
+        // No successor follows a call to `/offline` until the process is signalled as well.
+        Cause::Offline => false,
+        // A health checker has to be told of a stop, and must never hear of a restart. So this is
+        // settled before readiness fails.
+        Cause::Signal(_) | Cause::Call if is_checked => {
+            !shared.observers.iter().any(|observer| observer.rules_out_successor())
+        }
+        _ => true,
     }
 }
 

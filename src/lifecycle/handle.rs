@@ -52,7 +52,8 @@ impl Lifecycle {
     /// it was, except that one begun by `/offline` no longer waits for SIGTERM at its end, and one
     /// begun by a reload has only the usual grace from now on.
     ///
-    /// It takes a lock, so call it from a thread and not from inside a raw signal handler.
+    /// It takes a lock, so call it from a thread and not from inside a raw signal handler. On a socket
+    /// unit behind a health checker, it first takes a moment to ask systemd whether this is a restart.
     pub fn drain(&self) {
         self.drain_because(Cause::Call);
     }
@@ -314,6 +315,15 @@ impl Lifecycle {
 
     pub(crate) fn report_so_far(&self) -> Report {
         self.0.lock().report_so_far()
+    }
+
+    /// How many health checkers a drain has left untold, or could leave so because they are too slow.
+    pub(crate) fn untold_checkers(&self, now: Instant) -> usize {
+        let inner = self.0.lock();
+        match self.0.phase() > Phase::KeepServing {
+            true => inner.report.untold_checkers,
+            false => inner.checkers.too_slow(now),
+        }
     }
 
     /// This lifecycle's observer of type `T`.

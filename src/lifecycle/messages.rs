@@ -1,11 +1,13 @@
 //! The wording of the longer lines in the log and the report.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use super::checkers::Checker;
 use super::phase::{Cause, Phase};
 use super::plan::{Plan, Situation};
+use super::rule::Rule;
+use super::senders::Address;
 use super::service::{WorkItem, WorkKind};
 use super::traffic::Traffic;
 use crate::config::{Platform, Timing};
@@ -29,14 +31,58 @@ pub(super) fn beginning(plan: &Plan) -> String {
 }
 
 /// What the drain will do about new requests after its announcements.
-pub(super) fn outlook(plan: &Plan, timing: &Timing) -> String {
-    match plan.situation() {
-        Situation::Balanced if !plan.is_urgent() => {
-            format!("serving for {:?} more, then until requests stop", timing.min)
-        }
-        Situation::Restart => "new connections will wait for the successor".into(),
-        _ => "not waiting for load balancers".into(),
+pub(super) fn outlook(plan: &Plan, rule: &Rule<'_>, now: Instant) -> String {
+    if plan.situation() == Situation::Restart {
+        return "new connections will wait for the successor".into();
+    } else if !plan.waits_for_balancers() {
+        return "not waiting for load balancers".into();
     }
+    let floor = format!("serving for {:?} more", rule.timing.min);
+    let checkers = Vec::from_iter(rule.untold(now).map(checker));
+    if !rule.waits_for_traffic() {
+        floor
+    } else if checkers.is_empty() {
+        format!("{floor}, then until requests stop")
+    } else {
+        format!("{floor}, then until requests stop and these are told: {}", list(&checkers))
+    }
+}
+
+/// A phrase for each thing that the rule is waiting for.
+pub(super) fn balancers(rule: &Rule<'_>, now: Instant) -> Vec<String> {
+    let mut awaited = Vec::from_iter(rule.untold(now).map(checker));
+    if awaited.is_empty() && now < rule.caught_up_at() {
+        let (until, arrivals) =
+            (rule.caught_up_at() - rule.start, arrivals(&rule.traffic, rule.start));
+        awaited.push(format!("load balancers until {until:.1?} ({arrivals})"));
+    }
+    awaited
+}
+
+/// Why the rule lets the listeners close `now`.
+pub(super) fn reason_to_leave(rule: &Rule<'_>, now: Instant) -> String {
+    let silence = format!("it had been quiet for {:.1?}", rule.quiet_period());
+    if !rule.waits_for_traffic() {
+        "LAMEDUCK_DRAIN_MIN was over".into()
+    } else if now < rule.silence_end() || rule.untold(now).next().is_some() {
+        "it could wait no longer".into()
+    } else if rule.evidence.covers_all_traffic {
+        "every health checker was told and nobody else was sending".into()
+    } else if rule.evidence.checkers.is_empty() {
+        silence
+    } else {
+        format!("every health checker was told or gone, and {silence}")
+    }
+}
+
+/// Such as "the health checker 10.0.0.7 (every 2.0s, 1 failed check)".
+fn checker(Checker { address, interval, failures, .. }: &Checker) -> String {
+    let failures = count(*failures, "failed check");
+    format!("the health checker {} (every {interval:.1?}, {failures})", name(*address))
+}
+
+fn name(address: Address) -> String {
+    address.map_or("on the Unix socket".into(), |address| address.to_string())
 }
 
 /// Such as "12 requests came, the last at 1.50s".
@@ -85,8 +131,8 @@ pub(super) fn late_traffic_advice(timing: &Timing) -> &'static str {
     match timing.platform {
         // On one host there is usually no load balancer, so no wait would be long enough.
         Platform::Systemd => {
-            "unless a load balancer is late, give the service a socket unit, so that connections \
-             wait for the next process"
+            "have the load balancer check /readyz, or if there is none, give the service a socket \
+             unit, so that connections wait for the next process"
         }
         Platform::Supervisord => {
             "unless a load balancer is late, run two processes as an [fcgi-program], so that \
@@ -105,18 +151,35 @@ pub(super) fn late_traffic_advice(timing: &Timing) -> &'static str {
     }
 }
 
-pub(super) fn slow_checker(peer: Option<IpAddr>, interval: Duration, timing: &Timing) -> String {
-    let peer = peer.map_or("a client of the Unix socket".into(), |peer| peer.to_string());
-    // This allows for a load balancer that needs three failed checks.
-    let quick_enough = timing.min.max(Duration::from_secs(3)).as_secs() / 3;
-    let min = interval.as_secs() + 2;
-    let max = if timing.given.max.is_some() { ", no LAMEDUCK_DRAIN_MAX" } else { "" };
+pub(super) fn untold_checker(untold: &Checker, timing: &Timing) -> String {
     format!(
-        "{peer} checks readiness every {interval:.1?}, and a drain accepts requests for {:.1?} at \
-         most. If that is a load balancer, a deploy will lose requests. Have it check every \
-         {quick_enough}s, or set LAMEDUCK_DRAIN_MIN={min}s{max} and LAMEDUCK_GRACE={}s, with the \
-         same grace period on the platform",
-        timing.traffic_limit(Duration::ZERO),
-        min * 2,
+        "{} could not be told in time. If that is a load balancer, it may still send requests. {}",
+        checker(untold),
+        checker_advice(untold.interval, timing)
+    )
+}
+
+pub(super) fn slow_checker(address: Address, interval: Duration, timing: &Timing) -> String {
+    format!(
+        "the health checker {} checks readiness every {interval:.1?}, and a drain accepts requests \
+         for {:.1?} at most. If that is a load balancer, a deploy will lose requests. {}",
+        name(address),
+        timing.accept_limit(Duration::ZERO),
+        checker_advice(interval, timing)
+    )
+}
+
+/// How to give a checker time for three failed checks.
+fn checker_advice(interval: Duration, timing: &Timing) -> String {
+    if timing.quiet.is_zero() {
+        return "With LAMEDUCK_DRAIN_QUIET=0, a drain waits for no health checker".into();
+    }
+    let quick_enough = (timing.accept_limit(Duration::ZERO).as_secs() / 4).max(1);
+    // A drain accepts for three quarters of the grace.
+    let grace = (interval.as_secs() * 4 + 6).max(timing.grace.as_secs());
+    let max = if timing.given.max.is_some() { " and no LAMEDUCK_DRAIN_MAX" } else { "" };
+    format!(
+        "Have it check every {quick_enough}s, or set LAMEDUCK_GRACE={grace}s{max}, with the same \
+         grace period on the platform"
     )
 }

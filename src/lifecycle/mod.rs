@@ -3,8 +3,9 @@
 //! - **Where it stands** is one ordered [`Phase`]. Everything that changes is behind the one lock
 //!   in `shared`.
 //! - **Decisions** are made by the `plan`, with no I/O and no clock. It asks the `rule` how long to
-//!   keep serving, from what `traffic` and `checkers` remember, and `retirement` when idle
-//!   connections and endless streams end.
+//!   keep serving, and `retirement` when idle connections and endless streams end.
+//! - **Evidence** for the rule is kept by `traffic`, and by `checkers` with the `rhythm` of each
+//!   health checker and the `senders` of requests.
 //! - **Actions** are taken in `drain`, which gathers the facts, asks the plan, and does what it
 //!   says. The top of that file tells how to step a drain in virtual time.
 //! - **Servers** implement [`Service`], and ask their [`ShutdownView`] what they may do.
@@ -23,7 +24,9 @@ mod phase;
 mod plan;
 mod report;
 mod retirement;
+mod rhythm;
 mod rule;
+mod senders;
 mod service;
 mod shared;
 mod signals;

@@ -12,10 +12,16 @@ use crate::app::{EndpointId, Rejection, Table};
 /// Something that is told what a lifecycle or a server does. `lib.rs` makes the observers of each
 /// lifecycle, and `Lifecycle::observer` finds one by its type. A server has its own for its requests.
 ///
-/// A request is reported under the lock of its event loop. The rest, apart from
-/// [`flush`](Self::flush), comes under the lifecycle's lock, and so in order. No such call may block,
-/// panic or call the lifecycle.
+/// A request is reported under the lock of its event loop. The rest comes under the lifecycle's lock,
+/// and so in order. No such call may block, panic or call the lifecycle. The two methods that say that
+/// they may block are called under no lock.
 pub(crate) trait Observer: Any + Send + Sync {
+    /// Whether it knows that no process will follow this one on its shared listeners. This is asked
+    /// just before a drain begins, and may block for a moment.
+    fn rules_out_successor(&self) -> bool {
+        false
+    }
+
     /// The state is about to change.
     fn transition(&self, _transition: Transition) {}
 

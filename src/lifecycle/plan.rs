@@ -9,6 +9,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::checkers::Evidence;
 use super::phase::{Cause, Phase};
 use super::retirement::{IdleWindow, StreamWindow};
 use super::rule::Rule;
@@ -55,9 +56,10 @@ enum Urgency {
 }
 
 /// What is true at the moment of a decision.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub(super) struct Facts {
     pub traffic: Traffic,
+    pub evidence: Evidence,
     /// A hook of the current phase is running.
     pub hooks_running: bool,
     /// A listener is open.
@@ -184,9 +186,11 @@ impl Plan {
     /// clients until this one has left.
     pub fn end_streams(&mut self, streams: usize, now: Instant) {
         self.streams = Some(match self.situation {
-            Situation::Balanced | Situation::Reload if !self.is_urgent() => {
-                StreamWindow::spread(streams, now, self.start + self.timing.last_stream_end())
-            }
+            Situation::Balanced | Situation::Reload if !self.is_urgent() => StreamWindow::spread(
+                streams,
+                now,
+                self.start + self.timing.last_stream_end(now - self.start),
+            ),
             _ => StreamWindow::immediate(now),
         });
     }
@@ -246,7 +250,7 @@ impl Plan {
         } else if self.last_turn < Some(due) && rule.waits_for_traffic() {
             Decision::TakeTurn
         } else if action == Decision::Complete
-            && now >= rule.accept_limit()
+            && now >= rule.traffic_limit()
             && rule.is_still_arriving(now)
         {
             Decision::Cut
@@ -256,14 +260,14 @@ impl Plan {
     }
 
     /// The next thing to do before the listeners close, and when it is due if no request comes.
-    fn next_action(&self, rule: &Rule, facts: &Facts) -> (Instant, Decision) {
+    fn next_action(&self, rule: &Rule<'_>, facts: &Facts) -> (Instant, Decision) {
         let mut close_at = rule.caught_up_at();
         if !rule.waits_for_traffic() {
             return (close_at, Decision::Complete);
         }
         // While the process has to stay anyway, it keeps accepting.
         let stays_until = [
-            facts.has_holds.then(|| rule.accept_limit()),
+            facts.has_holds.then(|| rule.traffic_limit()),
             self.streams.map(|window| window.end),
             self.idle.map(|window| window.earliest + RECONNECT),
         ];
@@ -278,12 +282,13 @@ impl Plan {
         earliest.unwrap_or((close_at, Decision::Complete))
     }
 
-    pub fn rule(&self, facts: &Facts) -> Rule {
+    pub fn rule<'a>(&self, facts: &'a Facts) -> Rule<'a> {
         Rule {
             timing: self.timing,
             start: self.start,
             floor: self.entered + self.timing.min,
             traffic: facts.traffic,
+            evidence: &facts.evidence,
             last_busy: self.last_busy,
         }
     }
@@ -311,7 +316,12 @@ impl Plan {
         self.situation == Situation::Reload
     }
 
-    pub fn is_urgent(&self) -> bool {
+    /// Whether the rule decides how long this drain keeps serving.
+    pub fn waits_for_balancers(&self) -> bool {
+        self.situation == Situation::Balanced && !self.is_urgent()
+    }
+
+    fn is_urgent(&self) -> bool {
         self.urgency > Urgency::Normal
     }
 

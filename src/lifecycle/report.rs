@@ -19,6 +19,8 @@ pub struct Report {
     /// The requests that came during the drain.
     pub(crate) requests: u32,
     pub(super) last_request: Option<Duration>,
+    /// The health checkers that had not been told when the listeners closed.
+    pub(super) untold_checkers: usize,
     pub(super) notes: Vec<String>,
     pub(super) abandoned: Vec<String>,
 }
@@ -38,8 +40,8 @@ impl Report {
         self.abandoned.iter().map(String::as_str)
     }
 
-    /// What else is worth knowing, such as an announcement that failed, or the routes of the
-    /// requests that were abandoned.
+    /// What else is worth knowing, such as an announcement that failed, a health checker that could
+    /// not be told in time, or the routes of the requests that were abandoned.
     pub fn notes(&self) -> impl Iterator<Item = &str> {
         self.notes.iter().map(String::as_str)
     }

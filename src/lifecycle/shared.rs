@@ -26,8 +26,9 @@ pub(super) struct Shared {
     pub created: Instant,
     pub observers: Vec<Box<dyn Observer>>,
     /// Before a drain, the microseconds from `created` until which an arrival need not be recorded.
-    /// It only saves taking the lock, so relaxed ordering is enough.
-    pub skip_arrivals_until: AtomicU64,
+    /// Senders are spread over these by their address, so that a busy one seldom hides another. They
+    /// only save taking the lock, so relaxed ordering is enough.
+    pub skip_arrivals_until: [AtomicU64; 16],
     /// Written under the lock, so that no waiter misses a change, and read without it.
     phase: AtomicPhase,
     /// No service and none of the app's code is called or dropped under this lock. So it can be
@@ -87,7 +88,7 @@ impl Shared {
             stop_hooks: Hooks::default(),
             health: Health::default(),
             history: History::new(now),
-            checkers: Checkers::new(timing.traffic_limit(Duration::ZERO)),
+            checkers: Checkers::new(timing.accept_limit(Duration::ZERO)),
             report: Report::default(),
             signal_thread: None,
             is_awaited: false,
@@ -98,7 +99,7 @@ impl Shared {
             timing,
             created: now,
             observers,
-            skip_arrivals_until: AtomicU64::new(0),
+            skip_arrivals_until: Default::default(),
             phase: AtomicPhase::default(),
             inner: Mutex::new(inner),
             changed: Condvar::new(),

@@ -9,6 +9,12 @@ pub(super) const RESOLUTION: Duration = Duration::from_millis(10);
 
 const MINUTES: u64 = 10;
 
+/// How long the traffic is remembered.
+pub(super) const MEMORY: Duration = Duration::from_secs(MINUTES * 60);
+
+/// In random traffic, a silence of this many mean gaps comes once in e¹⁰, about 22,000, gaps.
+const MEAN_GAPS: u32 = 10;
+
 /// The evidence from which a drain decides how long to keep serving.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Traffic {
@@ -29,7 +35,12 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    pub fn mean_gap_in_drain(&self) -> Duration {
+    /// A silence that this traffic would hardly leave if it were still flowing.
+    pub fn long_silence(&self) -> Duration {
+        (self.mean_gap_before.max(self.mean_gap_in_drain()) * MEAN_GAPS).max(self.longest_gap * 2)
+    }
+
+    fn mean_gap_in_drain(&self) -> Duration {
         let span = self.first_arrival.zip(self.last_arrival).map(|(first, last)| last - first);
         span.and_then(|span| span.checked_div(self.requests - 1)).unwrap_or_default()
     }
@@ -112,6 +123,11 @@ impl History {
         self.drain = Some(drain);
     }
 
+    /// The latest request, before or during the drain.
+    pub fn last_arrival(&self) -> Option<Instant> {
+        self.last_arrival
+    }
+
     /// The traffic so far, or none at all before a drain.
     pub fn traffic(&self) -> Traffic {
         let Some(DrainHistory { traffic, requests_before, slow_requests }) = &self.drain else {
@@ -126,7 +142,7 @@ impl History {
     fn take_gap(&mut self, now: Instant) -> Option<Duration> {
         let gap = self.last_arrival.map(|last| now.saturating_duration_since(last));
         self.last_arrival = self.last_arrival.max(Some(now));
-        gap.filter(|gap| gap.as_secs() < MINUTES * 60)
+        gap.filter(|gap| *gap < MEMORY)
     }
 
     fn minute_number(&self, now: Instant) -> u64 {

@@ -145,19 +145,27 @@ impl ShutdownView {
 
 /// What the server reports. Probes, watches and admin calls are not requests here.
 impl ShutdownView {
-    /// The head of a request for the app has been read, even if it is then refused. Before a drain,
-    /// this writes to shared memory at most once in 10 ms.
-    pub fn request_arrived(&self, now: Instant) {
+    /// The head of a request for the app has been read, even if it is then refused. `peer` is `None`
+    /// on a Unix socket. Before a drain, this writes to shared memory at most once in 10 ms for a peer.
+    pub fn request_arrived(&self, peer: Option<IpAddr>, now: Instant) {
         let shared = &self.shared;
         if !shared.is_draining() {
             let micros = now.saturating_duration_since(shared.created).as_micros() as u64;
-            if micros < shared.skip_arrivals_until.load(Ordering::Relaxed) {
+            let last_byte = match peer {
+                Some(IpAddr::V4(address)) => address.octets()[3],
+                Some(IpAddr::V6(address)) => address.octets()[15],
+                None => 0,
+            };
+            let slots = &shared.skip_arrivals_until;
+            let skip_until = &slots[usize::from(last_byte) % slots.len()];
+            if micros < skip_until.load(Ordering::Relaxed) {
                 return;
             }
-            let next = micros + RESOLUTION.as_micros() as u64;
-            shared.skip_arrivals_until.store(next, Ordering::Relaxed);
+            skip_until.store(micros + RESOLUTION.as_micros() as u64, Ordering::Relaxed);
         }
-        shared.lock().history.arrived(now);
+        let mut inner = shared.lock();
+        inner.history.arrived(now);
+        inner.checkers.senders.arrived(peer.map(|peer| peer.to_canonical()), now);
     }
 
     /// The response to such a request has been written or given up, `took` after its arrival. Not
@@ -169,11 +177,13 @@ impl ShutdownView {
     }
 
     /// A readiness probe, other than a watch, came on either listener. `peer` is `None` on a Unix
-    /// socket, and `user_agent` is empty if there was none.
+    /// socket, and `user_agent` is empty if there was none. Call this before working out the answer,
+    /// so that a check that passes never counts as failed.
     pub fn readiness_polled(&self, peer: Option<IpAddr>, user_agent: &[u8], now: Instant) {
-        if self.state() == State::Ready
-            && let Some(interval) = self.shared.lock().checkers.record(peer, user_agent, now)
-        {
+        let peer = peer.map(|peer| peer.to_canonical());
+        let fails = self.is_leaving() && self.shared.is_draining();
+        let slow_interval = self.shared.lock().checkers.record(peer, user_agent, fails, now);
+        if let Some(interval) = slow_interval {
             warn!("{}", messages::slow_checker(peer, interval, &self.shared.timing));
         }
     }

@@ -69,6 +69,10 @@ impl Lifecycle {
         page.gauge("lameduck_drain_last_request_seconds", help)
             .value(&[], report.last_request().unwrap_or_default().as_secs_f64());
 
+        let help = "Health checkers that a drain could not tell in time, or that check too rarely.";
+        page.gauge("lameduck_untold_health_checkers", help)
+            .value(&[], self.untold_checkers(Instant::now()) as f64);
+
         self.metrics().show(page);
     }
 }

@@ -7,10 +7,12 @@
 //! - `reload` runs a reload in the old process, which watches the new one as a `successor`.
 //! - `predecessor` is the new process's side of a reload, and `handover` what the two exchange.
 //! - `program` says how to start this program again, and `systemd` sends the notifications.
+//! - `jobs` asks systemd whether a SIGTERM is for a stop or for a restart.
 
 mod background;
 mod handover;
 pub(crate) mod inherited;
+mod jobs;
 mod listener;
 mod listeners;
 #[cfg(any(test, fuzzing))]

@@ -8,6 +8,7 @@ use crossbeam_channel::{Receiver, Sender, never, select_biased, tick, unbounded}
 use signal_hook::iterator::Signals;
 
 use super::background::Background;
+use super::jobs;
 use super::listeners::AppSocket;
 use super::reload::Reloader;
 use crate::config::{Config, Platform, ReloadSignal};
@@ -48,6 +49,18 @@ impl HostObserver {
 }
 
 impl Observer for HostObserver {
+    fn rules_out_successor(&self) -> bool {
+        let host = lock(&self.host).upgrade();
+        host.is_some_and(|host| host.reloader.systemd.owns_unit())
+            && jobs::is_being_stopped().unwrap_or_else(|error| {
+                warn!(
+                    "can't ask systemctl whether this is a stop ({error}), so it is taken for a \
+                     restart; set LAMEDUCK_DRAIN_MIN if a load balancer needs time in both"
+                );
+                false
+            })
+    }
+
     fn transition(&self, transition: Transition) {
         let (latest, sender) = &mut *lock(&self.transitions);
         *latest = Some(transition);

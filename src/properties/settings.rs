@@ -72,7 +72,7 @@ fn variable(tape: &mut Tape) -> (String, String) {
 fn check(config: Config) {
     let timing = config.timing();
     let order =
-        [timing.min, timing.guess_limit, timing.max, timing.cut(), timing.end(), timing.grace];
+        [timing.min, timing.half_time, timing.max, timing.cut(), timing.end(), timing.grace];
     assert!(order.is_sorted(), "{timing:?}");
 
     // Counting the CPUs would take longer than all the rest.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::header::{CACHE_CONTROL, RETRY_AFTER, USER_AGENT};
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderName, HeaderValue, Method, StatusCode};
 
 use super::builtins::method_not_allowed;
 use super::watch::Watchers;
@@ -13,6 +13,10 @@ use crate::config::Probe;
 use crate::connection::{Builtin, Connection, Warnings};
 use crate::lifecycle::{Check, Lifecycle, ShutdownView, State};
 use crate::runtime::Scheduler;
+
+/// Envoy takes a host out at once for this, and leaves it out of its count for panic mode. It would
+/// honour it on any response, but a proxy in between would then be taken out in this server's place.
+const ENVOY_FAIL: HeaderName = HeaderName::from_static("x-envoy-immediate-health-check-fail");
 
 pub(super) struct Probes {
     pub life: Lifecycle,
@@ -40,11 +44,6 @@ impl Probes {
         if !matches!(*request.method(), Method::GET | Method::HEAD | Method::OPTIONS) {
             return method_not_allowed("GET, HEAD, OPTIONS");
         }
-        let mut checks = self.life.checks(probe, self.shutdown.state(), now);
-        if probe == Probe::Liveness {
-            checks.extend(self.pool_check(now));
-        }
-
         let (mut verbose, mut excluded) = (false, Vec::new());
         for (name, value) in
             form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes())
@@ -58,11 +57,17 @@ impl Probes {
                 _ => {}
             }
         }
-        if probe == Probe::Readiness {
+        // A checker that leaves the drain's check out can never be told of a drain.
+        let shows_drain = probe == Probe::Readiness && !excluded.iter().any(|it| it == "shutdown");
+        if shows_drain {
             let agent = request.header(USER_AGENT).unwrap_or_default().as_bytes();
             self.shutdown.readiness_polled(request.peer_addr().map(|peer| peer.ip()), agent, now);
         }
 
+        let mut checks = self.life.checks(probe, self.shutdown.state(), now);
+        if probe == Probe::Liveness {
+            checks.extend(self.pool_check(now));
+        }
         let is_excluded = |check: &Check| excluded.iter().any(|name| *name == check.name);
         let failed = checks.iter().find(|check| !check.passes && !is_excluded(check));
         if let (Some(check), Probe::Liveness) = (failed, probe) {
@@ -80,6 +85,9 @@ impl Probes {
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         if failed.is_some() {
             response.headers_mut().insert(RETRY_AFTER, 1.into());
+            if shows_drain && self.shutdown.is_leaving() {
+                response.headers_mut().insert(ENVOY_FAIL, HeaderValue::from_static("true"));
+            }
             response = response.with_status(StatusCode::SERVICE_UNAVAILABLE);
         }
         Builtin::Now(response)

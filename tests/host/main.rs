@@ -1,6 +1,7 @@
 //! One host: sockets that a supervisor holds, reloads, Unix sockets, platforms and proxies.
 #![cfg(target_os = "linux")]
 
+mod checkers;
 mod inherited;
 mod notify;
 mod platform;

@@ -24,6 +24,31 @@ fn write(folder: &TempDir, name: &str, text: &str) -> PathBuf {
     path
 }
 
+pub fn haproxy(folder: &TempDir, front: SocketAddr, text: String) -> Command {
+    let text = text.replace("bind :80", &format!("bind {front}"));
+    let mut haproxy = Command::new("haproxy");
+    haproxy.args(["-db", "-n", "500", "-f"]).arg(write(folder, "haproxy.cfg", &text));
+    haproxy
+}
+
+pub fn caddy(folder: &TempDir, front: SocketAddr, text: String) -> Command {
+    let site = text.replace(":80 {", &format!(":{} {{", front.port()));
+    let text = format!("{{\n\tadmin off\n\tdefault_bind 127.0.0.1\n}}\n{site}");
+    let mut caddy = Command::new("caddy");
+    caddy.args(["run", "--config"]).arg(write(folder, "Caddyfile", &text));
+    caddy.env("XDG_CONFIG_HOME", folder.path()).env("XDG_DATA_HOME", folder.path());
+    caddy
+}
+
+pub fn traefik(folder: &TempDir, front: SocketAddr, text: String) -> Command {
+    let file = write(folder, "routes.yml", &text);
+    let mut traefik = Command::new("traefik");
+    traefik.args(["--global.checknewversion=false", "--global.sendanonymoususage=false"]);
+    traefik.arg(format!("--entrypoints.web.address={front}"));
+    traefik.arg(format!("--providers.file.filename={}", file.display()));
+    traefik
+}
+
 /// Restarts two instances in turn behind the proxy that `configure` gives the command for. It gets
 /// the proxy's address and the example with the instances' addresses in it.
 fn assert_a_rollout_loses_nothing(
@@ -61,38 +86,19 @@ fn assert_a_rollout_loses_nothing(
 #[test]
 #[ignore = "needs haproxy"]
 fn a_rollout_behind_haproxy_loses_nothing() {
-    assert_a_rollout_loses_nothing("proxies/haproxy.cfg", |folder, front, text| {
-        let text = text.replace("bind :80", &format!("bind {front}"));
-        let mut haproxy = Command::new("haproxy");
-        haproxy.args(["-db", "-n", "500", "-f"]).arg(write(folder, "haproxy.cfg", &text));
-        haproxy
-    });
+    assert_a_rollout_loses_nothing("proxies/haproxy.cfg", haproxy);
 }
 
 #[test]
 #[ignore = "needs caddy"]
 fn a_rollout_behind_caddy_loses_nothing() {
-    assert_a_rollout_loses_nothing("proxies/Caddyfile", |folder, front, text| {
-        let site = text.replace(":80 {", &format!(":{} {{", front.port()));
-        let text = format!("{{\n\tadmin off\n\tdefault_bind 127.0.0.1\n}}\n{site}");
-        let mut caddy = Command::new("caddy");
-        caddy.args(["run", "--config"]).arg(write(folder, "Caddyfile", &text));
-        caddy.env("XDG_CONFIG_HOME", folder.path()).env("XDG_DATA_HOME", folder.path());
-        caddy
-    });
+    assert_a_rollout_loses_nothing("proxies/Caddyfile", caddy);
 }
 
 #[test]
 #[ignore = "needs traefik"]
 fn a_rollout_behind_traefik_loses_nothing() {
-    assert_a_rollout_loses_nothing("proxies/traefik.yml", |folder, front, text| {
-        let file = write(folder, "routes.yml", &text);
-        let mut traefik = Command::new("traefik");
-        traefik.args(["--global.checknewversion=false", "--global.sendanonymoususage=false"]);
-        traefik.arg(format!("--entrypoints.web.address={front}"));
-        traefik.arg(format!("--providers.file.filename={}", file.display()));
-        traefik
-    });
+    assert_a_rollout_loses_nothing("proxies/traefik.yml", traefik);
 }
 
 /// Starts nginx in front of the app at `socket`, and returns it with its address.

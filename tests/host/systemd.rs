@@ -17,20 +17,20 @@ use crate::programs::{
 /// The options that only the system's manager can apply. The limits on system calls stay.
 const NEEDS_PRIVILEGE: [&str; 4] = ["DynamicUser", "Protect", "Private", "CapabilityBoundingSet"];
 
-struct Systemd {
+pub struct Systemd {
     namespaces: Process,
-    addr: SocketAddr,
+    pub addr: SocketAddr,
     binary: PathBuf,
     folder: TempDir,
 }
 
 impl Systemd {
     /// Starts the example's service, with these lines added to it.
-    fn start(has_socket_unit: bool, lines: &str) -> Self {
+    pub fn start(has_socket_unit: bool, lines: &str) -> Self {
         Self::start_program(hello(), has_socket_unit, lines)
     }
 
-    pub fn start_program(program: &Path, has_socket_unit: bool, lines: &str) -> Self {
+    fn start_program(program: &Path, has_socket_unit: bool, lines: &str) -> Self {
         let (folder, addr) = (TempDir::new().unwrap(), free_addr());
         let (units, binary) = (folder.path().join("units"), folder.path().join("hello"));
         install(&binary, program);
@@ -69,7 +69,7 @@ impl Systemd {
 
     /// Runs `systemctl` on the service, in systemd's namespaces, and returns what it prints.
     #[track_caller]
-    fn systemctl(&self, arguments: &[&str]) -> String {
+    pub fn systemctl(&self, arguments: &[&str]) -> String {
         let mut command = Command::new("nsenter");
         for (kind, file) in [("user", "user"), ("mount", "mnt"), ("pid", "pid_for_children")] {
             command.arg(format!("--{kind}=/proc/{}/ns/{file}", self.namespaces.id()));
@@ -81,11 +81,11 @@ impl Systemd {
         String::from_utf8(output.stdout).unwrap().trim().into()
     }
 
-    fn log(&self) -> String {
+    pub fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }
 
-    fn show(&self, property: &str) -> String {
+    pub fn show(&self, property: &str) -> String {
         self.systemctl(&["show", "--value", "--property", property])
     }
 

@@ -1,5 +1,6 @@
 //! Probes and the drain, on real sockets, signals and processes.
 
+mod checkers;
 mod connections;
 mod finite_streams;
 mod hooks;

@@ -53,6 +53,7 @@ fn no_kind_of_traffic_loses_a_request_with_the_default_settings() {
     let kinds = [
         ("bursts of 20 every 3 s", bursts),
         ("one request every 5 s", every(5000, -6100..14_000)),
+        ("one request every 20 s", every(20_000, -22_100..18_000)),
         ("a lull", [every(10, -1000..5500), every(10, 6700..10_000)].concat()),
         ("dense, then sparse", [every(10, -1000..4500), every(1500, 200..10_000)].concat()),
         ("long polls", polls),
@@ -109,7 +110,7 @@ fn an_idle_connection_is_closed_while_its_client_can_still_connect_again() {
 
 #[test]
 fn a_health_check_that_is_too_slow_for_the_drain_gets_one_warning() {
-    let mut server = Testbed::start(&[("DRAIN_MAX", "100ms")]);
+    let mut server = Testbed::start(&[("DRAIN_QUIET", ""), ("DRAIN_MAX", "100ms")]);
     let poll = |agent: &str| {
         let request = format!("GET /readyz HTTP/1.1\r\nHost: test\r\nUser-Agent: {agent}\r\n\r\n");
         Client::connect(server.addr).send(request).unwrap().reply().unwrap();
@@ -126,5 +127,5 @@ fn a_health_check_that_is_too_slow_for_the_drain_gets_one_warning() {
     server.signal(Signal::TERM);
     assert!(server.wait().success());
     assert_eq!(server.log().matches("checks readiness every").count(), 1);
-    assert!(server.await_log("checks readiness every").contains("LAMEDUCK_DRAIN_MIN="));
+    assert!(server.await_log("checks readiness every").contains("LAMEDUCK_GRACE="));
 }

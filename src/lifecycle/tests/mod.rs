@@ -1,6 +1,7 @@
 //! `servers` tests the whole lifecycle with a stand-in for a server. The others test the `Plan` in
 //! virtual time, against the models of traffic in `world`.
 
+mod checkers;
 mod retirement;
 mod servers;
 mod serving_time;

@@ -1,6 +1,6 @@
 //! When the listeners close, for each setting and situation.
 
-use super::world::{World, every, ms, run, with_defaults};
+use super::world::{World, assert_loses_nothing, every, ms, run, with_defaults};
 use crate::config::{Config, Platform};
 use crate::lifecycle::phase::Phase;
 use crate::lifecycle::plan::Situation;
@@ -26,9 +26,25 @@ fn a_late_balancer_is_followed_by_half_of_its_lag() {
 }
 
 #[test]
-fn a_guess_lasts_for_half_of_the_grace_and_gets_no_warning() {
+fn a_silence_that_does_not_fit_is_waited_for_to_the_limit_and_gets_no_warning() {
     let outcome = with_defaults(every(5000, -19_000..2000));
-    assert_eq!((outcome.stopped_accepting_at(), outcome.warns_of_late_traffic()), (15_000, false));
+    assert_eq!((outcome.stopped_accepting_at(), outcome.warns_of_late_traffic()), (22_500, false));
+}
+
+#[test]
+fn one_request_in_20_s_is_served_when_routing_is_18_s_late() {
+    for phase in (0..20_000).step_by(500) {
+        assert_loses_nothing(&with_defaults(every(20_000, phase - 60_000..18_000)));
+    }
+}
+
+#[test]
+fn a_long_grace_of_the_platform_adds_no_wait_for_traffic_alone() {
+    for gap in [50, 20_000] {
+        let world = World { requests: every(gap, -60_000..90_000), ..World::default() };
+        let outcome = run(&Config::default().platform(Platform::Systemd), &world);
+        assert_eq!(outcome.stopped_accepting_at(), 22_500);
+    }
 }
 
 #[test]

@@ -86,6 +86,7 @@ fn any_order_of_events_keeps_the_promises() {
         let mut world = World {
             situation: others.get(rng.usize(..12)).copied().unwrap_or_default(),
             requests: (0..rng.u8(..30)).map(|_| (time(&mut rng), time(&mut rng))).collect(),
+            balancers: Vec::new(),
             streams: rng.usize(..1000) * rng.usize(..2),
             pause: 0..0,
             announcing: time(&mut rng),
@@ -119,7 +120,7 @@ fn any_order_of_events_keeps_the_promises() {
 
         let (timing, closed_at) = (config.timing(), outcome.stopped_accepting_at());
         let waits = world.situation == Situation::Balanced && world.further_causes.is_empty();
-        if waits && ms(closed_at) < timing.guess_limit {
+        if waits && ms(closed_at) < timing.half_time {
             let announced_at = outcome.end_of(Phase::Announce).at;
             assert!(ms(closed_at - announced_at) >= timing.min, "{context}");
             let came = world.requests.iter().map(|(at, _)| *at).filter(|at| *at <= closed_at);

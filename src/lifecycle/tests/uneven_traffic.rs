@@ -110,14 +110,10 @@ fn random_traffic_loses_nothing_to_a_lag_that_fits_in_the_grace() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let lag = rng.i64(0..22_000);
         let requests = random_traffic(&mut rng, lag);
-        // Half of the grace is the limit for a guess, so longer lags have to show by then.
-        let shows = requests.iter().any(|(at, _)| (5001..=15_000).contains(at));
         let pause = rng.i64(1..20_000);
         let pause = pause..pause + rng.i64(0..2000) * rng.i64(0..2);
         let outcome = run(&Config::default(), &World { requests, pause, ..World::default() });
-        if lag <= 15_000 || shows {
-            assert_eq!(outcome.refused, 0, "seed {seed}: {outcome:?}");
-        }
+        assert_eq!(outcome.refused, 0, "seed {seed}: {outcome:?}");
         assert_eq!(outcome.end_of(Phase::Finish).unanswered, 0, "seed {seed}: {outcome:?}");
     }
 }
