@@ -20,6 +20,8 @@
 //! - An app is made of [`Router`], [`Request`], [`Response`] and [`Error`], and [`run`] serves it.
 //! - [`Server`], [`Lifecycle`] and [`Config`] replace `run` when you need start-up work, background
 //!   work or clean-up.
+//! - [`Lifecycle::queue`] and [`BlockingListener`] bring a program's own threads and protocols into
+//!   the drain.
 //! - [`testing`] calls handlers without a socket, and steps through a drain.
 //!
 //! This is the API reference. The manual is in the crate's `docs` folder, and begins with
@@ -57,6 +59,7 @@
 compile_error!("lameduck runs on Linux and other Unix systems");
 
 mod app;
+mod blocking;
 mod config;
 mod connection;
 #[cfg(feature = "fleet")]
@@ -93,6 +96,7 @@ pub mod websocket;
 pub use app::{
     Ending, Error, EventSender, Next, Request, Response, Result, Router, WrappedError, access_log,
 };
+pub use blocking::{BlockingListener, BlockingStream};
 /// The `Bytes` of the `bytes` crate, for [`Response::shared`].
 #[doc(no_inline)]
 pub use bytes::Bytes;
@@ -100,7 +104,7 @@ pub use config::{Config, Platform, Probe, ReloadSignal};
 /// The `http` crate, whose methods, statuses, URIs and headers this one uses.
 #[doc(no_inline)]
 pub use http;
-pub use lifecycle::{Gate, Hold, Lifecycle, Report, State, Watchdog};
+pub use lifecycle::{Gate, Hold, Lifecycle, QueueReceiver, QueueSender, Report, State, Watchdog};
 pub use run::run;
 pub use server::Server;
 

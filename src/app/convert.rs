@@ -1,4 +1,4 @@
-//! Conversions between a response and that of the `http` crate.
+//! Conversions between requests and responses and those of the `http` crate.
 
 use std::io::{self, Read};
 use std::mem;
@@ -7,7 +7,52 @@ use std::task::Waker;
 use super::body::Body;
 use super::ending::Ending;
 use super::error::{Error, Result};
+use super::request::Request;
 use super::response::Response;
+
+/// Copies the method, the target, the version, the headers, the extensions and the body as it was
+/// sent. Like [`Request::bytes`], it fails on an upload route.
+///
+/// ```
+/// use lameduck::{Router, http};
+///
+/// fn existing(request: http::Request<Vec<u8>>) -> http::Response<Vec<u8>> {
+///     http::Response::new(request.into_body())
+/// }
+///
+/// let app = Router::new().post("/", |req| Ok(existing(req.try_into()?).into()));
+/// ```
+impl TryFrom<&Request> for http::Request<Vec<u8>> {
+    type Error = Error;
+
+    fn try_from(request: &Request) -> Result<Self> {
+        let mut converted = Self::new(request.bytes()?.to_vec());
+        *converted.method_mut() = request.method().clone();
+        *converted.uri_mut() = request.uri().clone();
+        *converted.version_mut() = request.version();
+        *converted.headers_mut() = request.headers().clone();
+        *converted.extensions_mut() = request.extensions().clone();
+        Ok(converted)
+    }
+}
+
+/// The same for the reference that a handler has.
+impl TryFrom<&mut Request> for http::Request<Vec<u8>> {
+    type Error = Error;
+
+    fn try_from(request: &mut Request) -> Result<Self> {
+        Self::try_from(&*request)
+    }
+}
+
+impl Response {
+    /// The status and the headers of an `http::Response` that has no body. One with a body converts
+    /// through `From`, which Rust does not allow for both.
+    #[must_use]
+    pub fn from_head(head: http::Response<()>) -> Self {
+        head.map(|()| Vec::new()).into()
+    }
+}
 
 /// Keeps the status, the headers and the body.
 impl<B: Into<Vec<u8>>> From<http::Response<B>> for Response {

@@ -8,13 +8,13 @@ use fundu::{CustomDurationParser, SYSTEMD_TIME_UNITS};
 
 use super::address::Address;
 use super::platform::Platform;
-use super::settings::Secret;
+use super::settings::{PemSource, Secret};
 use super::signal::ReloadSignal;
 
 /// The value, or the rest of the sentence that begins `NAME is not`.
 pub(super) type Parsed<T> = Result<T, &'static str>;
 
-pub(super) fn address(value: &str) -> Parsed<Address> {
+pub(crate) fn address(value: &str) -> Parsed<Address> {
     if let Some(path) = strip_prefix_ignoring_case(value, "unix:") {
         return unix_path(path).map(Address::Unix);
     }
@@ -38,8 +38,8 @@ fn unix_path(path: &str) -> Parsed<PathBuf> {
     Ok(path.into())
 }
 
-pub(super) fn path(value: &str) -> Parsed<Secret<PathBuf>> {
-    Ok(Secret(value.into()))
+pub(super) fn path(value: &str) -> Parsed<Secret<PemSource>> {
+    Ok(Secret(PemSource::File(value.into())))
 }
 
 /// Permissions in octal, as for `chmod`.

@@ -82,9 +82,15 @@ pub(crate) struct Timeouts {
 /// The PEM files that the feature `tls` reads.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TlsFiles {
-    pub cert: Option<Secret<PathBuf>>,
-    pub key: Option<Secret<PathBuf>>,
-    pub client_ca: Option<Secret<PathBuf>>,
+    pub cert: Option<Secret<PemSource>>,
+    pub key: Option<Secret<PemSource>>,
+    pub client_ca: Option<Secret<PemSource>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum PemSource {
+    File(PathBuf),
+    Memory(Vec<u8>),
 }
 
 /// The settings that the feature `fleet` acts on.

@@ -144,7 +144,7 @@ impl Site {
 
     pub fn must_stop_accepting(&self) -> bool {
         match self.role {
-            ListenerRole::App => self.shutdown.must_stop_accepting(),
+            ListenerRole::App | ListenerRole::Other => self.shutdown.must_stop_accepting(),
             ListenerRole::Admin => self.shutdown.must_stop_accepting_admin(),
         }
     }
@@ -152,7 +152,7 @@ impl Site {
     /// When the shutdown closes a connection that has had no request under way since `idle_since`.
     pub fn idle_deadline(&self, idle_since: Instant) -> Option<Instant> {
         match self.role {
-            ListenerRole::App => self.shutdown.idle_deadline(idle_since),
+            ListenerRole::App | ListenerRole::Other => self.shutdown.idle_deadline(idle_since),
             ListenerRole::Admin => self.shutdown.must_close_admin().then_some(idle_since),
         }
     }

@@ -151,7 +151,8 @@ impl Drain {
             outcome @ (Decision::Complete | Decision::Cut) => {
                 let is_cut = outcome == Decision::Cut;
                 if plan.phase() == Phase::Finish {
-                    self.abandon_work(&plan, now);
+                    let Some(items) = self.close_queues(is_cut) else { return now };
+                    self.abandon_work(items, &plan, now);
                 } else if self.dropped.is_none() {
                     self.end_step(is_cut, &plan, &facts, now);
                 }
@@ -173,7 +174,7 @@ impl Drain {
         }
         let inner = self.shared.lock();
         Facts {
-            has_holds: !inner.holds.is_empty(),
+            has_holds: !inner.holds.is_empty() || !inner.backlogs.is_empty(),
             hooks_running: inner.drain_hooks.are_running() || inner.stop_hooks.are_running(),
             traffic: inner.history.traffic(),
             evidence: inner.checkers.evidence(start),
@@ -284,9 +285,19 @@ impl Drain {
         }
     }
 
+    /// Ends the lifecycle's queues, and names the items that were never done. Unless the work is being
+    /// cut, it returns `None` if one was sent since the facts were gathered.
+    fn close_queues(&self, is_cut: bool) -> Option<Vec<String>> {
+        if self.dropped.is_some() {
+            return Some(Vec::new());
+        }
+        let backlogs = &mut self.shared.lock().backlogs;
+        (is_cut || backlogs.is_empty()).then(|| backlogs.close())
+    }
+
     /// Lets no more handlers start, refuses the requests that never began, and names whatever is
     /// unfinished.
-    fn abandon_work(&self, plan: &Plan, now: Instant) {
+    fn abandon_work(&self, items: Vec<String>, plan: &Plan, now: Instant) {
         // Half of the clean-up's time at most goes to refusing what is waiting.
         let deadline = now + SERVER_TIMEOUT.min(self.shared.timing.grace / 20);
         let (mut lost, mut requests) = (Vec::new(), Vec::new());
@@ -309,6 +320,7 @@ impl Drain {
             lost.iter().for_each(|what| error!("abandoning {what}"));
         } else {
             lost.extend(inner.holds.iter().map(|(_, (name, _))| format!("the hold `{name}`")));
+            lost.extend(items);
             if lost.is_empty() {
                 return info!("drain 5/6: finished all work at {at:.2?}");
             }
@@ -360,6 +372,7 @@ impl Drain {
                     awaited.extend(messages::balancers(&plan.rule(facts), now));
                 }
                 awaited.extend(messages::work(&work, now));
+                awaited.extend(self.shared.lock().backlogs.unfinished().map(|(items, _)| items));
                 awaited.extend(self.shared.lock().holds.iter().map(|(_, (name, since))| {
                     format!("the hold `{name}` (for {:.1?})", now.saturating_duration_since(*since))
                 }));

@@ -12,6 +12,7 @@ use super::holds::Hold;
 use super::hooks::{self, Hook};
 use super::observer::Observer;
 use super::phase::{Cause, Phase, State};
+use super::queue::{self, QueueReceiver, QueueSender};
 use super::report::Report;
 use super::service::Service;
 use super::shared::{Attached, Shared};
@@ -24,8 +25,8 @@ use crate::logging::{info, warn};
 /// The life of a service, from start-up to a drain that loses nothing.
 ///
 /// This is a handle: clone it into whatever needs it. Servers attach in
-/// [`Server::bind`](crate::Server::bind); other work attaches through [holds](Self::hold),
-/// [gates](Self::gate), [watchdogs](Self::watchdog) and [hooks](Self::on_stop).
+/// [`Server::bind`](crate::Server::bind); other work attaches through [queues](Self::queue),
+/// [holds](Self::hold), [gates](Self::gate), [watchdogs](Self::watchdog) and [hooks](Self::on_stop).
 #[derive(Clone)]
 pub struct Lifecycle(Arc<Shared>);
 
@@ -83,7 +84,7 @@ impl Lifecycle {
         self.0.notify(&mut inner);
         let has_lost_its_servers = inner.plan.is_none()
             && !inner.servers.is_empty()
-            && inner.servers.iter().all(|server| server.plan.is_some());
+            && inner.servers.iter().all(|it| it.plan.is_some() || it.service.strong_count() == 0);
         drop(inner);
         if has_lost_its_servers {
             let what = "the service, because every `Server` was dropped before `Lifecycle::wait`; \
@@ -141,18 +142,53 @@ impl Lifecycle {
         Hold::take(&self.0, name.into())
     }
 
-    /// Takes a hold unless a drain has begun. Ask before pulling each item from a queue: then the
-    /// drain either waits for the item or the item is never pulled.
+    /// Takes a hold unless a drain has begun. This is for work that waits outside the process, as in
+    /// a database or a broker. Ask before pulling each job: then the drain either waits for the job,
+    /// or the job stays where it is for another process.
+    ///
+    /// It is wrong for jobs that handlers leave in memory, because handlers go on accepting after
+    /// claims have ended. Use a [`queue`](Self::queue) for those.
     ///
     /// ```no_run
     /// # let life = lameduck::Lifecycle::new(&Default::default());
-    /// # fn run_next_job() {}
+    /// # fn pull_from_broker(_: Duration) -> Option<()> { None }
+    /// # fn run_and_acknowledge(_: ()) {}
+    /// # use std::time::Duration;
     /// while let Some(_hold) = life.claim("job") {
-    ///     run_next_job();
+    ///     // The drain waits for this call too, so it needs a short timeout.
+    ///     if let Some(job) = pull_from_broker(Duration::from_secs(1)) {
+    ///         run_and_acknowledge(job);
+    ///     }
     /// }
     /// ```
+    #[must_use = "keep the hold in a named variable until the work is done, and start none without it"]
     pub fn claim(&self, name: impl Into<String>) -> Option<Hold> {
         Hold::claim(&self.0, name.into())
+    }
+
+    /// Makes a queue in which `capacity` items, or at least one, can wait. Each item counts as work
+    /// from the moment that it is sent until it is done, and the [`Report`] counts under `name` those
+    /// that never were. The queue stays open through a drain for as long as a handler, a connection, a
+    /// hold or another item could send to it.
+    ///
+    /// ```
+    /// use lameduck::{Response, Router, http::StatusCode};
+    /// # let life = lameduck::Lifecycle::new(&Default::default());
+    /// # fn send_mail(_: String) {}
+    ///
+    /// let (mails, outbox) = life.queue("mails", 1000);
+    /// std::thread::spawn(move || outbox.process(send_mail));
+    /// let app = Router::new().post("/mails", move |req| {
+    ///     mails.send(req.text()?.to_owned())?; // A full queue gives a 503.
+    ///     Ok(Response::new(StatusCode::ACCEPTED))
+    /// });
+    /// ```
+    pub fn queue<T, R>(
+        &self,
+        name: impl Into<String>,
+        capacity: usize,
+    ) -> (QueueSender<T, R>, QueueReceiver<T, R>) {
+        queue::new(&self.0, name.into().into(), capacity)
     }
 
     /// Adds a gate to readiness, under `name`. It starts open.
@@ -182,9 +218,9 @@ impl Lifecycle {
 
     /// Registers a clean-up for the end of the drain, such as closing a pool.
     ///
-    /// These hooks run one by one, the last registered first, after every request and hold has
-    /// finished. Each gets the deadline that they share. One that fails, panics or hangs makes the
-    /// [`Report`] unclean. If the clean-up has already begun, as after a signal during warm-up, the
+    /// These hooks run one by one, the last registered first, after every request, hold and item of a
+    /// queue has finished. Each gets the deadline that they share. One that fails, panics or hangs makes
+    /// the [`Report`] unclean. If the clean-up has already begun, as after a signal during warm-up, the
     /// hook runs at once, in this call.
     pub fn on_stop(
         &self,
@@ -270,6 +306,11 @@ impl Lifecycle {
         }
     }
 
+    /// Makes the report unclean, and names `what` in it.
+    pub(crate) fn abandon(&self, what: String) {
+        self.0.abandon(what);
+    }
+
     /// A server can't go on. The drain announces, skips to the clean-up, and reports `what`.
     pub(crate) fn fail(&self, what: String) {
         self.0.abandon(what);
@@ -286,9 +327,15 @@ impl Lifecycle {
         self.0.lock().health.gates_are_open()
     }
 
-    /// The name of each hold, and when it was taken.
+    /// The name of each hold and of each queue's unfinished items, and since when they have been held.
     pub(crate) fn holds_with_start(&self) -> Vec<(String, Instant)> {
-        self.0.lock().holds.iter().map(|(_, hold)| hold.clone()).collect()
+        let inner = self.0.lock();
+        inner
+            .holds
+            .iter()
+            .map(|(_, hold)| hold.clone())
+            .chain(inner.backlogs.unfinished())
+            .collect()
     }
 
     /// The report so far, once the work has been finished or abandoned.

@@ -40,7 +40,7 @@ struct Beats {
 ///
 /// Shut a gate only if another instance would succeed where this one fails. A dependency that all
 /// instances share fails that test: shutting them all turns some errors into an outage.
-#[must_use = "a gate ends when it is dropped"]
+#[must_use = "keep this in a named variable; `let _ =` would remove the gate at once"]
 pub struct Gate {
     shared: Arc<Shared>,
     key: usize,
@@ -48,7 +48,7 @@ pub struct Gate {
 
 /// Fails liveness when its loop stops beating it. Dropping it takes it out of the probe, except
 /// during a panic, so that a loop that has died still fails liveness.
-#[must_use = "a watchdog ends when it is dropped"]
+#[must_use = "keep this and call `beat` on it; `let _ =` would remove the watchdog at once"]
 pub struct Watchdog {
     shared: Arc<Shared>,
     key: usize,

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::shared::Shared;
 
 /// Keeps a drain from cleaning up until this is dropped, or until the drain's deadline.
-#[must_use = "a hold ends when it is dropped"]
+#[must_use = "keep this in a named variable such as `_hold` until the work is done; `let _ =` would end it at once"]
 pub struct Hold {
     shared: Arc<Shared>,
     key: usize,

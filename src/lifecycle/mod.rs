@@ -10,8 +10,10 @@
 //!   says. The top of that file tells how to step a drain in virtual time.
 //! - **Servers** implement [`Service`], and ask their [`ShutdownView`] what they may do.
 //! - **Features** watch as an [`Observer`].
-//! - **The app** holds a [`Lifecycle`], and through it `holds`, `hooks` and `health`.
+//! - **The app** holds a [`Lifecycle`], and through it `holds`, `hooks`, `health`, and each
+//!   `queue`, whose items `backlog` counts.
 
+mod backlog;
 mod checkers;
 mod drain;
 mod handle;
@@ -22,6 +24,7 @@ mod messages;
 mod observer;
 mod phase;
 mod plan;
+mod queue;
 mod report;
 mod retirement;
 mod rhythm;
@@ -44,6 +47,7 @@ pub use holds::Hold;
 pub(crate) use observer::{Answered, Observer, Transition};
 pub use phase::State;
 pub(crate) use phase::{Cause, Phase};
+pub use queue::{QueueReceiver, QueueSender};
 pub use report::Report;
 pub(crate) use service::{Service, WorkItem, WorkKind};
 pub(crate) use view::ShutdownView;

@@ -66,6 +66,7 @@ pub(super) struct Facts {
     pub accepting: bool,
     /// A connection is open, or a handler is running.
     pub has_connections: bool,
+    /// A hold is held, or an item of a queue is not done.
     pub has_holds: bool,
 }
 

@@ -35,7 +35,8 @@ impl Report {
         self.abandoned.is_empty()
     }
 
-    /// What was given up: requests, holds, clean-up hooks that failed or hung, a failed event loop.
+    /// What was given up: requests, holds, items of queues, clean-up hooks that failed or hung, a
+    /// failed event loop.
     pub fn abandoned(&self) -> impl Iterator<Item = &str> {
         self.abandoned.iter().map(String::as_str)
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
+use super::backlog::Backlogs;
 use super::checkers::Checkers;
 use super::health::Health;
 use super::hooks::Hooks;
@@ -44,6 +45,7 @@ pub(super) struct Inner {
     pub servers: Vec<Attached>,
     /// The name of each hold, and when it was taken.
     pub holds: Slab<(String, Instant)>,
+    pub backlogs: Backlogs,
     pub drain_hooks: Hooks,
     pub stop_hooks: Hooks,
     pub health: Health,
@@ -84,6 +86,7 @@ impl Shared {
             plan: None,
             servers: Vec::new(),
             holds: Slab::new(),
+            backlogs: Backlogs::new(),
             drain_hooks: Hooks::default(),
             stop_hooks: Hooks::default(),
             health: Health::default(),

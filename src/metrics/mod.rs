@@ -13,10 +13,12 @@
 //! # std::io::Result::Ok(())
 //! ```
 //!
-//! A scrape runs none of the app's code: it reads the values that the app has pushed.
+//! A scrape reads the values that the app has pushed. It runs none of the app's code, except what is
+//! given to [`Metrics::include`].
 
 mod lifecycle;
 mod local;
+mod outside;
 mod page;
 mod requests;
 mod server;
@@ -48,6 +50,7 @@ pub struct Metrics {
     names: Mutex<HashMap<String, (String, MetricType)>>,
     /// The consumers that GoAway told, and those that it did not.
     notices: [AtomicUsize; 2],
+    outside: outside::OutsideRegistries,
 }
 
 /// A count that only rises. Clones share it.
@@ -64,7 +67,12 @@ pub struct Histogram(prometheus::Histogram);
 
 impl Metrics {
     pub(crate) fn new() -> Self {
-        Self { registry: Registry::new(), names: Mutex::default(), notices: Default::default() }
+        Self {
+            registry: Registry::new(),
+            names: Mutex::default(),
+            notices: Default::default(),
+            outside: Default::default(),
+        }
     }
 
     /// Makes a counter. By convention its name ends in `_total`.

@@ -65,7 +65,9 @@ impl ServerMetrics {
                 .value(&[], expiry().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64());
         }
         self.life.show(&mut page);
-        let mut response = Response::text(page.into_text());
+        let mut text = page.into_text();
+        self.life.metrics().outside.append_to(&mut text);
+        let mut response = Response::text(text);
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(Page::CONTENT_TYPE));
         response
     }

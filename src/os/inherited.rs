@@ -35,6 +35,8 @@ struct Passed {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wanted<'a> {
     pub role: ListenerRole,
+    /// `app`, `admin`, or the name of a listener for another protocol, in lower case.
+    pub name: &'a str,
     pub address: Option<&'a Address>,
     /// Whether the user chose no address, so that the supervisor's choice holds.
     pub takes_any: bool,
@@ -106,13 +108,13 @@ fn free(taken: &[RawFd], reads_stdin: bool) -> Vec<Passed> {
         .collect()
 }
 
-/// A socket that is named `app` or `admin` goes to that listener, and any other to the listener with
-/// its address. If the user chose no address, the app also gets those that have no name, or else the
-/// only one that there is.
+/// A socket goes to the listener with its name. Unless that is `app` or `admin`, it can also go to the
+/// listener with its address. If the user chose no address, the app also gets those that have no name,
+/// or else the only one that there is.
 fn choose<'a>(free: &'a [Passed], wanted: Wanted<'_>) -> Vec<&'a Passed> {
     let is_meant = |passed: &&Passed| match passed.name.as_deref() {
-        Some("app") => wanted.role == ListenerRole::App,
-        Some("admin") => wanted.role == ListenerRole::Admin,
+        Some(name) if name == wanted.name => true,
+        Some("app" | "admin") => false,
         _ if wanted.address.is_some_and(|address| overlap(address, &passed.address)) => true,
         name => wanted.takes_any && (name.is_none() || free.len() == 1),
     };
@@ -152,7 +154,9 @@ mod tests {
         let free: Vec<_> = (1..).zip(names).map(passed).collect();
         let takes_any = role == App && address.is_none();
         let address = address.map(tcp);
-        let wanted = Wanted { role, address: address.as_ref(), takes_any, reads_stdin: false };
+        let name = if role == App { "app" } else { "admin" };
+        let wanted =
+            Wanted { role, name, address: address.as_ref(), takes_any, reads_stdin: false };
         choose(&free, wanted).iter().map(|passed| passed.fd).collect()
     }
 

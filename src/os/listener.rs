@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 
 use socket2::{Domain, Socket, Type};
 
+use super::descriptors;
 use super::socket::{self, KernelSocket};
 use super::socket_file::SocketFile;
 use crate::config::{Address, readable_error};
@@ -22,14 +23,19 @@ pub(crate) enum ListenerRole {
     App,
     /// The probes, `/offline`, `/requests` and `/metrics`.
     Admin,
+    /// A protocol of the program's own.
+    Other,
 }
 
 impl ListenerRole {
-    /// The variable that sets the address of such a listener.
-    pub fn setting(self) -> &'static str {
+    /// What to do if such a listener can't have its address.
+    fn advice(self) -> &'static str {
         match self {
-            Self::App => "LAMEDUCK_ADDR",
-            Self::Admin => "LAMEDUCK_ADMIN_ADDR",
+            Self::App => "set LAMEDUCK_ADDR to another address",
+            Self::Admin => "set LAMEDUCK_ADMIN_ADDR to another address",
+            Self::Other => {
+                "choose another address, or bind it before any server if systemd holds it"
+            }
         }
     }
 }
@@ -63,7 +69,7 @@ pub(crate) struct Accepted {
 /// Dropping it closes this process's descriptor and never shuts the socket down, which would stop
 /// it for every process that shares it. Remove it from its poller first: epoll goes on reporting a
 /// socket for as long as any process holds it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Listener(Arc<Open>);
 
 #[derive(Debug)]
@@ -93,11 +99,8 @@ impl Listener {
             Self::new(socket, role, false, file)
         };
         bind().map_err(|error| {
-            let setting = role.setting();
-            readable_error(
-                error.kind(),
-                format!("can't listen on {address}: {error}; set {setting} to another address"),
-            )
+            let advice = role.advice();
+            readable_error(error.kind(), format!("can't listen on {address}: {error}; {advice}"))
         })
     }
 
@@ -176,13 +179,17 @@ impl Listen for Listener {
     /// The connection is non-blocking, and is closed on `exec`.
     fn accept(&self) -> io::Result<Accepted> {
         #[cfg(any(target_os = "linux", target_os = "android"))]
-        let (socket, peer) = self.0.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+        let accepted = self.0.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC);
         #[cfg(not(any(target_os = "linux", target_os = "android")))]
-        let (socket, peer) = {
-            let (socket, peer) = self.0.socket.accept()?;
-            socket.set_nonblocking(true)?;
-            (socket, peer)
+        let accepted = (self.0.socket.accept())
+            .and_then(|(socket, peer)| socket.set_nonblocking(true).map(|()| (socket, peer)));
+        let (socket, peer) = match accepted {
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) && descriptors::raise() => {
+                return self.accept();
+            }
+            accepted => accepted?,
         };
+        descriptors::opened(socket.as_raw_fd());
         let peer = peer.as_socket();
         Ok(Accepted { socket: Arc::new(KernelSocket { socket, is_tcp: peer.is_some() }), peer })
     }

@@ -35,11 +35,13 @@ pub(super) struct Listeners {
     /// Present until this process has taken over.
     predecessor: Option<Predecessor>,
     entries: Vec<Entry>,
+    /// The listeners that the program gave, and that it could not get again in a new process.
+    unrepeatable: Vec<ListenerHandle>,
 }
 
 impl Listeners {
     pub fn new() -> Self {
-        Self { predecessor: Predecessor::find(), entries: Vec::new() }
+        Self { predecessor: Predecessor::find(), entries: Vec::new(), unrepeatable: Vec::new() }
     }
 
     pub fn has_predecessor(&self) -> bool {
@@ -54,20 +56,27 @@ impl Listeners {
     pub fn open(&mut self, config: &Config, app: AppSocket) -> io::Result<Vec<Listener>> {
         self.entries.retain(|entry| entry.handle.upgrade().is_some());
         let reads_stdin = config.platform == Platform::Supervisord;
-        let own = match app {
-            AppSocket::Configured => None,
-            AppSocket::Own(socket) => Some((inherited::claim(&socket, reads_stdin), socket)),
+        // A successor finds the address in use, and `LISTEN_FDS` is not meant for it.
+        let (own, is_repeatable) = match app {
+            AppSocket::Configured => (None, true),
+            AppSocket::Own(socket) => {
+                let is_inherited = inherited::claim(&socket, reads_stdin);
+                let can_bind_again = socket.reuse_port().unwrap_or(false);
+                (Some((is_inherited, socket)), can_bind_again)
+            }
             AppSocket::Shared(socket) => {
-                inherited::claim(&socket, reads_stdin);
-                Some((true, socket))
+                let is_inherited = inherited::claim(&socket, reads_stdin);
+                (Some((true, socket)), !is_inherited)
             }
         };
         // The admin listener chooses first, because the app's may take all that is left.
         let (role, address) = (ListenerRole::Admin, config.admin_addr.as_ref());
-        let admin = self.find(Wanted { role, address, takes_any: false, reads_stdin }, config)?;
+        let wanted = Wanted { role, name: "admin", address, takes_any: false, reads_stdin };
+        let admin = self.find(wanted, config)?;
 
         let (role, address) = (ListenerRole::App, Some(&config.addr));
-        let wanted = Wanted { role, address, takes_any: !config.addr_was_set, reads_stdin };
+        let wanted =
+            Wanted { role, name: "app", address, takes_any: !config.addr_was_set, reads_stdin };
         let app = match own {
             None => self.find(wanted, config)?,
             Some((true, socket)) => {
@@ -78,12 +87,39 @@ impl Listeners {
                 self.record(wanted, vec![(Listener::from_own(socket, role)?, Owner::Program)])
             }
         };
+        if !is_repeatable {
+            self.unrepeatable.retain(|handle| handle.upgrade().is_some());
+            self.unrepeatable.extend(app.iter().map(Listener::handle));
+        }
         Ok(app.into_iter().chain(admin).collect())
+    }
+
+    /// Opens the listeners for a protocol of the program's own. There is at least one.
+    pub fn open_as(
+        &mut self,
+        name: &str,
+        address: &Address,
+        config: &Config,
+    ) -> io::Result<Vec<Listener>> {
+        self.entries.retain(|entry| entry.handle.upgrade().is_some());
+        let (role, name, address) = (ListenerRole::Other, &name.to_lowercase(), Some(address));
+        let reads_stdin = config.platform == Platform::Supervisord;
+        self.find(Wanted { role, name, address, takes_any: false, reads_stdin }, config)
+    }
+
+    /// Why a new process could not take over these listeners, if it could not.
+    pub fn obstacle_to_reload(&self) -> Option<String> {
+        let listener = self.unrepeatable.iter().find_map(ListenerHandle::upgrade)?;
+        Some(format!(
+            "the program gave the server its listener on {}, and could not get that again in a new \
+             process; use `Server::bind`, which takes it over",
+            listener.address()
+        ))
     }
 
     /// Takes the predecessor's listeners, or else the supervisor's, or else makes one.
     fn find(&mut self, wanted: Wanted<'_>, config: &Config) -> io::Result<Vec<Listener>> {
-        let purpose = self.purpose(wanted.role, wanted.address);
+        let purpose = self.purpose(wanted);
         let mut sockets = self.predecessor.as_mut().map_or(Vec::new(), |old| old.adopt(&purpose));
         if sockets.is_empty() {
             sockets.extend(inherited::take(wanted).into_iter().map(|s| (s, Owner::Supervisor)));
@@ -100,7 +136,7 @@ impl Listeners {
     }
 
     fn record(&mut self, wanted: Wanted<'_>, found: Vec<(Listener, Owner)>) -> Vec<Listener> {
-        let purpose = self.purpose(wanted.role, wanted.address);
+        let purpose = self.purpose(wanted);
         let mut listeners = Vec::new();
         for (listener, owner) in found {
             self.entries.push(Entry { handle: listener.handle(), owner, purpose: purpose.clone() });
@@ -111,13 +147,9 @@ impl Listeners {
 
     /// Names a listener by what was asked for, since with port 0 that differs from what it got. The
     /// number tells apart the servers that ask for the same.
-    fn purpose(&self, role: ListenerRole, address: Option<&Address>) -> String {
-        let role = match role {
-            ListenerRole::App => "app",
-            ListenerRole::Admin => "admin",
-        };
+    fn purpose(&self, Wanted { name, address, .. }: Wanted<'_>) -> String {
         let address = address.map_or("inherited".into(), Address::to_string);
-        let mut names = (0..).map(|number: u64| format!("{number} {role} {address}"));
+        let mut names = (0..).map(|number: u64| format!("{number} {name} {address}"));
         let is_free = |name: &String| self.entries.iter().all(|entry| entry.purpose != *name);
         names.find(is_free).unwrap_or_default()
     }

@@ -2,6 +2,7 @@
 //!
 //! - `transport` is a connection's byte stream, `listener` a listening socket, and `sys` has the
 //!   system calls that no dependency wraps.
+//! - `descriptors` raises the limit on open files.
 //! - `process` has the [`Host`], which serves all the servers of one lifecycle.
 //! - `listeners` decides where each listener comes from, and remembers it for a reload.
 //! - `reload` runs a reload in the old process, which watches the new one as a `successor`.
@@ -10,6 +11,7 @@
 //! - `jobs` asks systemd whether a SIGTERM is for a stop or for a restart.
 
 mod background;
+pub(crate) mod descriptors;
 mod handover;
 pub(crate) mod inherited;
 mod jobs;

@@ -11,7 +11,7 @@ use super::background::Background;
 use super::jobs;
 use super::listeners::AppSocket;
 use super::reload::Reloader;
-use crate::config::{Config, Platform, ReloadSignal};
+use crate::config::{Address, Config, Platform, ReloadSignal};
 use crate::lifecycle::{Cause, Lifecycle, Observer, State, Transition};
 use crate::logging::{info, warn};
 use crate::os::{Listener, inherited};
@@ -105,6 +105,16 @@ impl Host {
             self.reloader.systemd.starting();
         }
         Ok(listeners)
+    }
+
+    /// Opens the listeners for a protocol of the program's own. There is at least one.
+    pub fn listen_as(
+        &self,
+        name: &str,
+        address: &Address,
+        config: &Config,
+    ) -> io::Result<Vec<Listener>> {
+        lock(&self.reloader.listeners).open_as(name, address, config)
     }
 
     /// A server has its routes. Nothing is reported before this, because a lifecycle can be Ready

@@ -71,6 +71,10 @@ impl Reloader {
         if self.life.state() == State::Starting {
             return Err(refuse("this process is not ready yet"));
         }
+        let obstacle = lock(&self.listeners).obstacle_to_reload();
+        if let Some(reason) = obstacle {
+            return Err(refuse(&reason));
+        }
         // The signal may have come in the moment between becoming Ready and saying so.
         self.report_ready();
 

@@ -11,10 +11,9 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::sync::lock;
+use mio::Interest;
 
-/// The limit is raised this far at most. It is Linux's default for `fs.nr_open`.
-const MOST_DESCRIPTORS: libc::rlim_t = 1 << 20;
+use crate::sync::lock;
 
 fn descriptor_limits() -> libc::rlimit {
     let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
@@ -28,13 +27,33 @@ pub(crate) fn descriptor_limit() -> usize {
     usize::try_from(descriptor_limits().rlim_cur).unwrap_or(usize::MAX)
 }
 
-/// Raises the soft limit on open files toward the hard limit. systemd and containerd keep the soft one
-/// at 1,024 for the sake of `select`, and expect a program that does not use it to raise it.
-pub(crate) fn raise_descriptor_limit() {
-    let mut limit = descriptor_limits();
-    limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(MOST_DESCRIPTORS));
+/// How far the process may raise its [`descriptor_limit`].
+pub(crate) fn hard_descriptor_limit() -> usize {
+    usize::try_from(descriptor_limits().rlim_max).unwrap_or(usize::MAX)
+}
+
+/// Sets the soft limit on open files, and returns whether that worked.
+pub(crate) fn set_descriptor_limit(descriptors: usize) -> bool {
+    let limit = libc::rlimit { rlim_cur: descriptors as libc::rlim_t, ..descriptor_limits() };
     // SAFETY: `setrlimit` only reads one `rlimit` through the pointer. A failure changes nothing.
-    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) };
+    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) == 0 }
+}
+
+/// Blocks until one of the descriptors is ready, and returns true, or until `timeout` or a signal.
+/// Unlike a `mio::Poll`, it costs the waiting thread no descriptor.
+pub(crate) fn poll(
+    descriptors: impl Iterator<Item = (RawFd, Interest)>,
+    timeout: Option<Duration>,
+) -> bool {
+    let mut entries = Vec::from_iter(descriptors.map(|(fd, interest)| {
+        let events = if interest.is_readable() { libc::POLLIN } else { libc::POLLOUT };
+        libc::pollfd { fd, events, revents: 0 }
+    }));
+    let millis = timeout.map_or(-1, |timeout| {
+        timeout.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(libc::c_int::MAX)
+    });
+    // SAFETY: the pointer is to as many entries as the count gives, and `poll` writes only to those.
+    unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as libc::nfds_t, millis) > 0 }
 }
 
 /// Has the kernel size the descriptor table for `descriptors` now. Each time that it grows the table

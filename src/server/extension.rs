@@ -4,6 +4,7 @@
 //! address, and the crate root gathers those of this build. An error from that call, such as a
 //! mistake in a feature's settings, fails the bind.
 
+use std::any::Any;
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
@@ -23,7 +24,7 @@ pub(crate) struct Features {
 }
 
 /// Something that lives as long as one server does. No method is called on an event loop.
-pub(crate) trait Extension: Send + Sync {
+pub(crate) trait Extension: Any + Send + Sync {
     /// Adds to the `pages` of the admin listener, which describe `app`.
     fn add_admin_pages(self: Arc<Self>, pages: Router, _app: &Frontend) -> Router {
         pages

@@ -1,10 +1,12 @@
 //! The public handle of a server.
 
+use std::any::Any;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Instant;
 use std::{fmt, io};
 
+use super::extension::Extension;
 use super::service::RunningServer;
 use crate::app::Router;
 use crate::config::{Address, Config};
@@ -34,7 +36,7 @@ const NO_IP_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr:
 /// Keep it until [`Lifecycle::wait`] has returned. Dropping it earlier stops it without waiting for
 /// load balancers: it closes its listeners, blocks until the requests under way are finished or 80%
 /// of the grace has passed, and ends its threads. The lifecycle goes on.
-#[must_use = "a server stops when it is dropped"]
+#[must_use = "keep this in a named variable until `Lifecycle::wait` returns; `let _ =` would stop the server at once"]
 pub struct Server {
     running: Arc<RunningServer>,
     life: Lifecycle,
@@ -60,6 +62,9 @@ impl Server {
     /// Like [`bind`](Self::bind), on a listener that the program has made or inherited. It is made
     /// non-blocking, and gets `TCP_NODELAY` and a backlog of 4096. A drain closes only this handle.
     /// A socket that was passed in `LISTEN_FDS` counts as [shared](Self::from_shared_listener).
+    ///
+    /// A [reload](Self::reload) is refused while this listener is open, unless it has `SO_REUSEPORT`,
+    /// because the new process could not make it again. Use `bind` if you need reloads.
     ///
     /// # Errors
     ///
@@ -109,8 +114,8 @@ impl Server {
                 _ => "",
             };
             match role {
-                ListenerRole::App => logging::info!("listening on {scheme}{address}"),
                 ListenerRole::Admin => logging::info!("admin listener on {scheme}{address}"),
+                _ => logging::info!("listening on {scheme}{address}"),
             }
         }
         if !life.attach(&running.shutdown, Arc::downgrade(&running) as _) {
@@ -152,7 +157,8 @@ impl Server {
     /// # Errors
     ///
     /// The new process could not be started, crashed, or was not Ready within the grace; another
-    /// reload is under way; the lifecycle is not Ready; or this is process 1. Nothing has changed.
+    /// reload is under way; the lifecycle is not Ready; a listener is
+    /// [the program's own](Self::from_listener); or this is process 1. Nothing has changed.
     pub fn reload(&self) -> io::Result<u32> {
         self.host.reload()
     }
@@ -168,6 +174,12 @@ impl Server {
     #[must_use]
     pub fn admin_addr(&self) -> Option<SocketAddr> {
         self.admin_addr
+    }
+
+    /// The extension of type `T`, if this server has one.
+    pub(crate) fn extension<T: Extension>(&self) -> Option<&T> {
+        let mut all = self.running.extensions.iter().map(|extension| &**extension as &dyn Any);
+        all.find_map(<dyn Any>::downcast_ref)
     }
 }
 

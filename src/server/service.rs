@@ -15,7 +15,7 @@ use crate::app::{Error, Router, Table};
 use crate::config::{Config, Limits, invalid};
 use crate::connection::{Connection, Protocols, Site, SiteSetup, Summary, Warnings};
 use crate::lifecycle::{Lifecycle, Service, ShutdownView, WorkItem};
-use crate::os::{Listen, Listener, ListenerHandle, ListenerRole, sys};
+use crate::os::{Listen, Listener, ListenerHandle, ListenerRole, descriptors};
 use crate::runtime::{PoolLimits, Scheduler, ThreadSetup, Threads};
 
 const ADMIN_CONNECTIONS: usize = 64;
@@ -42,13 +42,7 @@ impl RunningServer {
         config: &Config,
         life: &Lifecycle,
     ) -> io::Result<Self> {
-        if config.is_from_env {
-            sys::raise_descriptor_limit();
-        }
-        let descriptors = sys::descriptor_limit();
-        if let Some(any) = listeners.first() {
-            sys::grow_descriptor_table(any, descriptors);
-        }
+        let descriptors = descriptors::prepare(&listeners[0], config.is_from_env);
         let of_app = listeners.iter().filter(|listener| listener.role() == ListenerRole::App);
         let app_listeners = of_app.map(Listener::handle).collect();
         let listeners = listeners.into_iter().map(|listener| Box::new(listener) as _).collect();

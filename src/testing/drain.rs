@@ -44,7 +44,8 @@ impl Drain {
         Self { life: life.clone(), driver }
     }
 
-    /// The names of the holds that the drain still has to wait for.
+    /// The names of the holds that the drain still has to wait for, and a phrase such as
+    /// ``2 items of the queue `jobs` `` for each queue.
     #[must_use]
     pub fn holds(&self) -> Vec<String> {
         self.life.holds_with_start().into_iter().map(|(name, _)| name).collect()

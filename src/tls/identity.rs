@@ -1,6 +1,5 @@
 //! Turns the certificate files into what rustls needs for a handshake.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -13,13 +12,15 @@ use x509_cert::der::Decode;
 use x509_cert::{Certificate, Version};
 
 use super::pem::PemFile;
+use crate::config::PemSource;
 use crate::logging;
 
 /// Where an identity comes from.
+#[derive(Clone)]
 pub(super) struct IdentitySource {
-    pub cert: PathBuf,
-    pub key: PathBuf,
-    pub client_ca: Option<PathBuf>,
+    pub cert: PemSource,
+    pub key: PemSource,
+    pub client_ca: Option<PemSource>,
     /// What ALPN offers, best first.
     pub protocols: &'static [&'static str],
 }

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use crate::config::PemSource;
+
 /// A bundle of all public authorities has about 220 KiB.
 const LARGEST_FILE: u64 = 4 << 20;
 
@@ -17,13 +19,24 @@ const BEGIN: &str = "-----BEGIN ";
 #[derive(Clone, PartialEq)]
 pub(super) struct PemFile {
     setting: &'static str,
-    path: PathBuf,
+    /// `None` for text that the program gave.
+    path: Option<PathBuf>,
     text: String,
 }
 
 impl PemFile {
     /// Follows symbolic links afresh, so it sees a link that has been swapped.
-    pub fn read(setting: &'static str, path: &Path) -> Result<Self, String> {
+    pub fn read(setting: &'static str, source: &PemSource) -> Result<Self, String> {
+        let path = match source {
+            PemSource::File(path) => path,
+            PemSource::Memory(bytes) => {
+                return Ok(Self {
+                    setting,
+                    path: None,
+                    text: String::from_utf8_lossy(bytes).into(),
+                });
+            }
+        };
         // What names no file is not quoted, because it may be the key itself, in any encoding.
         let metadata = fs::metadata(path).map_err(|error| {
             format!(
@@ -31,7 +44,7 @@ impl PemFile {
                  PEM file, and not the file's text"
             )
         })?;
-        let mut file = Self { setting, path: path.into(), text: String::new() };
+        let mut file = Self { setting, path: Some(path.into()), text: String::new() };
         let bytes = read(path, &metadata)
             .map_err(|error| file.fault(&format!("can't be read: {error}")))?;
         file.text = String::from_utf8_lossy(&bytes).into_owned();
@@ -40,7 +53,10 @@ impl PemFile {
 
     /// A sentence about this file.
     pub fn fault(&self, what_is_wrong: &str) -> String {
-        format!("LAMEDUCK_{} ({:?}) {what_is_wrong}", self.setting, self.path)
+        match &self.path {
+            Some(path) => format!("LAMEDUCK_{} ({path:?}) {what_is_wrong}", self.setting),
+            None => format!("the text given in place of LAMEDUCK_{} {what_is_wrong}", self.setting),
+        }
     }
 
     /// Returns at least one.

@@ -13,7 +13,7 @@ use super::handshakes::{HandshakeQueue, PendingStep};
 use super::identity::{Identity, IdentitySource};
 use super::session::Session;
 use super::watcher::{self, Watcher};
-use crate::config::{TlsFiles, invalid};
+use crate::config::{PemSource, TlsFiles, invalid};
 use crate::server::Extension;
 use crate::sync::lock;
 
@@ -21,7 +21,9 @@ use crate::sync::lock;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct TlsService {
-    /// Replaced by the watcher. No other lock is taken under it.
+    /// Held while `identity` is replaced, so that the files never overwrite a newer pair.
+    watcher: Arc<Mutex<Watcher>>,
+    /// No other lock is taken under it.
     identity: Arc<Mutex<Identity>>,
     handshakes: Arc<HandshakeQueue>,
     /// It is `None` once they have been stopped. No other lock is taken under it.
@@ -48,11 +50,12 @@ impl TlsService {
         };
         let client_ca = client_ca.map(|path| path.0);
         let source = IdentitySource { cert: cert.0, key: key.0, client_ca, protocols };
-        let (mut watcher, identity) = Watcher::new(source).map_err(invalid)?;
+        let (watcher, identity) = Watcher::new(source).map_err(invalid)?;
 
         let (keep_watching, must_watch) = crossbeam_channel::bounded(0);
         let (is_running, finished) = crossbeam_channel::bounded(0);
         let service = Self {
+            watcher: Arc::new(Mutex::new(watcher)),
             identity: Arc::new(Mutex::new(identity)),
             handshakes: Arc::new(HandshakeQueue::new()),
             threads: Mutex::new(Some(Threads { handles: Vec::new(), keep_watching, finished })),
@@ -61,9 +64,10 @@ impl TlsService {
             let handshakes = service.handshakes.clone();
             service.spawn("lameduck-tls", &is_running, move || handshakes.run())?;
         }
-        let current = service.identity.clone();
+        let (watcher, current) = (service.watcher.clone(), service.identity.clone());
         service.spawn("lameduck-certs", &is_running, move || {
             while must_watch.recv_timeout(watcher::INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                let mut watcher = lock(&watcher);
                 if let Some(identity) = watcher.look() {
                     *lock(&current) = identity.clone();
                     identity.log("the new TLS certificate");
@@ -87,6 +91,16 @@ impl TlsService {
         if let Some(threads) = &mut *lock(&self.threads) {
             threads.handles.push(handle);
         }
+        Ok(())
+    }
+
+    /// Takes the certificate and the key from here on, if they are good.
+    pub fn replace(&self, cert: PemSource, key: PemSource) -> io::Result<()> {
+        let mut watcher = lock(&self.watcher);
+        let source = IdentitySource { cert, key, ..watcher.source.clone() };
+        let (new_watcher, identity) = Watcher::new(source).map_err(invalid)?;
+        *watcher = new_watcher;
+        *lock(&self.identity) = identity;
         Ok(())
     }
 

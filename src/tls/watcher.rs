@@ -12,7 +12,7 @@ use crate::logging;
 pub(super) const INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Watcher {
-    source: IdentitySource,
+    pub source: IdentitySource,
     /// What the last look found.
     seen: Result<Snapshot, String>,
     /// What was last loaded or refused.

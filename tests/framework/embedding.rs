@@ -217,3 +217,82 @@ fn a_dropped_server_waits_for_the_grace_of_its_lifecycle() {
     eventually("the drop returns", || dropping.is_finished());
     handler.wait();
 }
+
+#[test]
+fn a_reload_is_refused_with_its_cause_while_the_hosts_listener_is_served() {
+    let life = Lifecycle::new(&config());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = Server::from_listener(listener, &config(), &life).unwrap();
+    server.serve(hello()).unwrap();
+    let error = server.reload().unwrap_err().to_string();
+    assert!(error.starts_with("no reload was started"), "{error}");
+    assert!(error.contains("use `Server::bind`"), "{error}");
+    assert_eq!(get(server.local_addr(), "/").text(), "hello");
+}
+
+#[test]
+fn a_handler_can_pass_its_request_to_code_that_knows_only_the_http_crate() {
+    use lameduck::http;
+
+    fn existing(request: &http::Request<Vec<u8>>) -> http::Response<()> {
+        let (body, tag) = (String::from_utf8_lossy(request.body()), &request.headers()["x-tag"]);
+        let seen = format!("{} {} {tag:?} {body}", request.method(), request.uri());
+        http::Response::builder().status(201).header("x-seen", seen).body(()).unwrap()
+    }
+    let app =
+        serve(Router::new().post("/a", |req| Ok(Response::from_head(existing(&req.try_into()?)))));
+    let reply = crate::send(app.addr, "POST /a?b=c", &["X-Tag: t"], "body");
+    assert_eq!((reply.status, reply.text()), (201, ""));
+    assert_eq!(reply.header("x-seen"), Some("POST /a?b=c \"t\" body"));
+}
+
+#[test]
+#[cfg(feature = "tls")]
+fn a_certificate_from_memory_is_served_and_only_a_good_one_replaces_it() {
+    use support::tls::{Authority, certificates};
+
+    let authority = Authority::generate();
+    let (old, new) = (authority.issue("old"), authority.issue("new"));
+    let read = |path: &str| std::fs::read(path).unwrap();
+    let app = App::start(config().tls_pem(read(&old.cert), read(&old.key)), hello());
+    let served = || {
+        let client = authority.connect(app.addr);
+        client.0.get_ref().conn.peer_certificates().unwrap().to_vec()
+    };
+    let mut open = authority.connect(app.addr);
+
+    let error = app.server.replace_tls_pem(read(&new.cert), read(&old.key)).unwrap_err();
+    assert!(error.to_string().contains("does not match"), "{error}");
+    assert_eq!(served(), certificates(&old.cert));
+    app.server.replace_tls_pem(read(&new.cert), read(&new.key)).unwrap();
+    assert_eq!(served(), certificates(&new.cert));
+    assert_eq!(open.get("/").unwrap().text(), "hello");
+
+    let error = serve(hello()).server.replace_tls_pem(read(&new.cert), read(&new.key));
+    assert!(error.unwrap_err().to_string().contains("does not speak TLS"));
+}
+
+#[test]
+#[cfg(feature = "metrics")]
+fn the_hosts_registry_is_on_the_metrics_page_and_cannot_spoil_it() {
+    let app = serve(hello());
+    let (metrics, registry) = (app.life.metrics(), prometheus::Registry::new());
+    metrics.counter("shared_total", "From lameduck.", &[]).unwrap().add(1);
+    for name in ["own_total", "shared_total"] {
+        let counter = prometheus::IntCounter::new(name, "From the host.").unwrap();
+        counter.inc_by(7);
+        registry.register(Box::new(counter)).unwrap();
+    }
+    metrics.include(|| Err("this one fails".into()));
+    metrics.include(|| panic!("this one panics"));
+    metrics.include(|| Ok("unended{a=\"b c\"} 1\n# EOF".into()));
+    metrics
+        .include(move || Ok(prometheus::TextEncoder::new().encode_to_string(&registry.gather())?));
+
+    let page = get(app.admin, "/metrics");
+    let page = page.text();
+    assert!(page.contains("\nshared_total 1\n") && page.contains("\nlameduck_state{"), "{page}");
+    let end = "\nunended{a=\"b c\"} 1\n\
+               # HELP own_total From the host.\n# TYPE own_total counter\nown_total 7\n";
+    assert!(page.ends_with(end), "{page}");
+}

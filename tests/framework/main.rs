@@ -7,10 +7,12 @@ mod handlers;
 mod input;
 #[cfg(feature = "json")]
 mod json;
+mod listeners;
 mod logging;
 #[cfg(target_os = "linux")]
 mod process;
 mod proxies;
+mod queues;
 mod routing;
 mod streaming;
 mod testing;

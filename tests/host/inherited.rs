@@ -119,6 +119,32 @@ fn a_socket_that_the_program_has_adopted_is_not_taken_again() {
 }
 
 #[test]
+fn a_listener_for_another_protocol_takes_its_socket_and_leaves_the_queue_to_the_next_process() {
+    let mut command = program(|| {
+        let config = Config::from_env()?;
+        let life = Lifecycle::new(&config);
+        life.drain_on_signals()?;
+        let lines = lameduck::BlockingListener::bind("lines", "127.0.0.1:0", &config, &life)?;
+        life.ready();
+        while let Some(mut stream) = lines.accept() {
+            io::Write::write_all(&mut stream, std::process::id().to_string().as_bytes())?;
+        }
+        Ok(life.wait())
+    });
+    let (listener, addr) = listener();
+    let stdin = activate(&mut command, &[&listener]);
+    for _start in 0..2 {
+        let client = std::net::TcpStream::connect(addr).unwrap();
+        client.set_read_timeout(Some(support::PATIENCE)).unwrap();
+        let mut service =
+            Service::start(command.env("LISTEN_FDNAMES", "lines"), stdin.try_clone().unwrap());
+        assert_eq!(io::read_to_string(client).unwrap(), service.current.to_string());
+        service.stop();
+        service.await_log("new connections will wait for the successor");
+    }
+}
+
+#[test]
 fn sockets_are_told_apart_by_name_or_by_address() {
     let ((admin, admin_addr), (app, addr)) = (listener(), listener());
     let by_address = admin_addr.to_string();
