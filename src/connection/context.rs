@@ -216,7 +216,8 @@ impl Context<'_, '_> {
     /// Writes what the transport takes. Returns whether nothing is left.
     pub fn try_flush(&mut self, output: &mut Output) -> bool {
         if output.is_empty() {
-            return true;
+            // A buffer that was taken and not used goes back, or an idle connection would keep it.
+            return output.capacity() == 0 || output.flush(&mut self.link.transport);
         }
         let is_flushed = output.flush(&mut self.link.transport);
         if is_flushed {

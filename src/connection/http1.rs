@@ -150,6 +150,8 @@ impl Http1 {
             Ok(Some(head)) => return self.begin_request(head, context),
             Ok(None) if self.codec.is_idle() => return self.await_request(context),
             Ok(None) => match self.await_input(false, context)? {
+                // The last line has not been parsed yet, and may show a better cause.
+                Some(CUT) => self.codec.head().err().unwrap_or(CUT),
                 Some(rejection) => rejection,
                 None => return CONTINUE,
             },
