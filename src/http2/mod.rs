@@ -16,13 +16,6 @@ mod response;
 mod shared_pace;
 mod stream;
 
-#[cfg(any(test, fuzzing))]
-pub(crate) use {
-    codec::{Codec, Event, NewStream},
-    request::RequestBody,
-    response::{Responder, ResponseContext},
-};
-
 use crate::server::Features;
 
 /// Lets a server's clients choose HTTP/2, by ALPN or by sending its preface.

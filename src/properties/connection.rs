@@ -1,16 +1,19 @@
 //! One connection, from the bytes of its requests to those of its responses.
 
-use std::{io, slice};
+use std::io::{self, Read};
+use std::sync::{Arc, Mutex};
 
 use http::StatusCode;
 
 use super::chunked::dressed;
 use super::tape::Tape;
 use super::wire::{self, Head};
-use crate::app::{Rejection, Request, Response};
-use crate::http1::{Codec, ResponseContext};
+use crate::app::{Response, Router};
+use crate::config::Config;
+use crate::simulation::Dialogue;
+use crate::sync::lock;
 
-const MAX_BODY: u64 = 100;
+const MAX_BODY: usize = 100;
 const CONTENT: &[u8] = b"0\r\n\r\nHTTP/1.1 200 OK\r\n\r\n";
 
 /// The split changes nothing, a strict proxy finds the same requests, the output parses as one
@@ -23,26 +26,24 @@ pub fn connection(case: &[u8]) {
     let answers = [(); 3].map(|()| Answer::new(tape));
     let reads = tape.split(&input);
 
-    let at_once = [&input[..]];
-    let whole = Run::new(&at_once, &answers, usize::MAX);
-    let split = Run::new(&reads, &answers, usize::MAX);
-    assert_eq!(whole.exchanges, split.exchanges, "the split matters");
-    if intact {
-        assert!(whole.exchanges.iter().all(|exchange| exchange.request.is_ok()));
-        assert!(whole.exchanges.len() == requests.len() || whole.http.is_closed());
-    }
-    let starts = check_requests(&whole.exchanges, &input);
-    check_responses(&whole, usize::MAX);
+    let send_buffer = tape.pick(&[4096, 100, 7]);
 
-    let drain = tape.below(4);
-    let drained = Run::new(&reads, &answers, drain);
-    check_responses(&drained, drain);
-    let begun = starts.iter().filter(|&&start| start < drained.received_at_drain).count();
+    let whole = run(&[&input], &answers, 4096, usize::MAX).exchanges;
+    let split = run(&reads, &answers, send_buffer, usize::MAX).exchanges;
+    assert_eq!(whole, split, "the split matters");
+    if intact {
+        assert!(whole.iter().all(|exchange| exchange.request.is_some()));
+        assert!(whole.len() == requests.len() || whole.last().is_some_and(|last| last.closes));
+    }
+    let starts = check_requests(&whole, &input);
+
+    let drained = run(&reads, &answers, send_buffer, tape.below(reads.len() + 1));
+    let begun = starts.iter().filter(|&&start| start < drained.last_batch_end).count();
     let answered = drained.exchanges.len();
     // A CR at the very end may be either a blank line or a request.
-    let undecided = input[..drained.received_at_drain.min(input.len())].ends_with(b"\r");
+    let undecided = input[..drained.last_batch_end.min(input.len())].ends_with(b"\r");
     assert!(answered == begun || (undecided && answered == begun + 1), "{answered} of {begun}");
-    for (drained, whole) in drained.exchanges.iter().zip(&whole.exchanges) {
+    for (drained, whole) in drained.exchanges.iter().zip(&whole) {
         assert_eq!(drained.request, whole.request, "the drain matters");
     }
 }
@@ -80,6 +81,7 @@ fn request(tape: &mut Tape) -> Vec<u8> {
 }
 
 /// What a handler returns, which may be an attempt at framing.
+#[derive(Clone)]
 struct Answer {
     status: u16,
     streamed: bool,
@@ -99,7 +101,7 @@ impl Answer {
 
     fn response(&self) -> Response {
         let plain = || match self.streamed {
-            true => Response::reader(io::empty()),
+            true => Response::reader(CONTENT[..9].chain(&CONTENT[9..])),
             false => Response::bytes(CONTENT),
         };
         let response =
@@ -110,9 +112,12 @@ impl Answer {
 
 #[derive(Debug, PartialEq)]
 struct Exchange {
-    request: Result<Served, Rejection>,
+    /// `None` if the server refused it.
+    request: Option<Served>,
     status: u16,
-    response: Vec<u8>,
+    /// The body of a refusal.
+    cause: Vec<u8>,
+    closes: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -124,82 +129,73 @@ struct Served {
     body: Vec<u8>,
 }
 
-/// Drives a connection as the server does, until it closes.
-struct Run<'a> {
-    http: Codec,
-    reads: slice::Iter<'a, &'a [u8]>,
-    received: usize,
-    received_at_drain: usize,
+struct Run {
     exchanges: Vec<Exchange>,
+    /// How many bytes had been sent when the first handler of the drain ran.
+    last_batch_end: usize,
 }
 
-impl<'a> Run<'a> {
-    /// The drain begins before the response whose index is `drain`.
-    fn new(reads: &'a [&'a [u8]], answers: &[Answer], drain: usize) -> Self {
-        let (http, received, exchanges) = Default::default();
-        let mut run =
-            Self { http, reads: reads.iter(), received, received_at_drain: usize::MAX, exchanges };
-        while let Some(request) = run.request().transpose() {
-            let index = run.exchanges.len();
-            let response = match &request {
-                Ok(_) => answers[index % answers.len()].response(),
-                Err(rejection) => rejection.response(),
-            };
-            if index == drain {
-                run.received_at_drain = run.received;
-            }
-            let is_draining = index >= drain;
-            let context =
-                ResponseContext { date: "now", is_leaving: is_draining, is_retiring: is_draining };
-            let mut out = Vec::new();
-            let mut encoder = run.http.respond(&response, context, &mut out);
-            match &request {
-                Ok(_) => CONTENT.chunks(9).for_each(|part| encoder.data(part, &mut out)),
-                Err(rejection) => encoder.data(format!("{rejection}\n").as_bytes(), &mut out),
-            }
-            assert!(encoder.end(&mut out));
-            assert!(request.is_ok() || run.http.is_closed(), "a refusal leaves it open");
-            let status = response.status().as_u16();
-            run.exchanges.push(Exchange { request, status, response: out });
+/// Sends `reads` to a server. A drain begins before the one whose index is `drain`.
+fn run(reads: &[&[u8]], answers: &[Answer; 3], send_buffer: usize, drain: usize) -> Run {
+    let served = Arc::new(Mutex::new(Vec::new()));
+    let app = app(answers.clone(), served.clone());
+    let mut client = Dialogue::new(Config::default().max_body(MAX_BODY), app, send_buffer);
+    let (mut sent, mut last_batch_end, mut output_at_drain) = (0, usize::MAX, usize::MAX);
+    for (index, read) in reads.iter().enumerate() {
+        if index == drain {
+            client.begin_drain();
+            output_at_drain = client.output.len();
         }
-        run
+        let served_before = lock(&served).len();
+        client.send(read);
+        sent += read.len();
+        if index >= drain && lock(&served).len() > served_before {
+            last_batch_end = last_batch_end.min(sent);
+        }
+        assert!(client.charged() < 1 << 20);
     }
+    let has_closed = client.progress().has_output_ended;
+    client.finish();
 
-    fn request(&mut self) -> Result<Option<Served>, Rejection> {
-        let Some(head) = self.until(Codec::head)? else { return Ok(None) };
-        self.http.expect_body(MAX_BODY)?;
-        let body = self.until(Codec::gather)?.expect("an open request is answered");
-        let request = Request::new(head, None);
-        Ok(Some(Served {
+    let (mut served, mut rest) =
+        (std::mem::take(&mut *lock(&served)).into_iter(), &client.output[..]);
+    let mut exchanges = Vec::new();
+    while !rest.is_empty() {
+        let is_draining = client.output.len() - rest.len() >= output_at_drain;
+        let head = Head::take(&mut rest).expect("a response has a head");
+        if head.start[1] != b"100" {
+            let exchange = check_response(&head, served.next(), is_draining, &mut rest);
+            let answer = &answers[exchanges.len() % answers.len()];
+            assert!(exchange.request.is_none() || exchange.status == answer.status);
+            assert!(rest.is_empty() || !exchange.closes, "something follows the last response");
+            exchanges.push(exchange);
+        }
+    }
+    assert!(served.next().is_none(), "a handler's response was not sent");
+    // A request that the end of the input cuts short is refused only then.
+    let last = exchanges.last();
+    assert!(
+        last.is_some_and(|it| it.request.is_none())
+            || has_closed == last.is_some_and(|it| it.closes)
+    );
+    Run { exchanges, last_batch_end }
+}
+
+/// It keeps every request, whatever its method and its path.
+fn app(answers: [Answer; 3], served: Arc<Mutex<Vec<Served>>>) -> Router {
+    Router::new().wrap(move |request, _| {
+        let (mut body, mut served) = (Vec::new(), lock(&served));
+        io::copy(&mut request.body(), &mut body)?;
+        let response = answers[served.len() % answers.len()].response();
+        served.push(Served {
             method: request.method().clone(),
             version: request.version(),
             target: request.uri().to_string(),
             headers: request.headers().clone(),
-            body: body.into(),
-        }))
-    }
-
-    fn until<T>(
-        &mut self,
-        parse: fn(&mut Codec) -> Result<Option<T>, Rejection>,
-    ) -> Result<Option<T>, Rejection> {
-        loop {
-            if let Some(parsed) = parse(&mut self.http)? {
-                return Ok(Some(parsed));
-            }
-            assert!(self.http.buffered() < 1 << 20);
-            if self.http.is_closed() || (self.http.is_idle() && self.http.has_input_ended()) {
-                return Ok(None);
-            } else if self.http.has_input_ended() {
-                return Err(Rejection::malformed(
-                    "the connection closed in the middle of a request",
-                ));
-            }
-            let read = self.reads.next().copied().unwrap_or_default();
-            self.received += read.len();
-            self.http.receive(read);
-        }
-    }
+            body,
+        });
+        Ok(response)
+    })
 }
 
 /// Compares the requests with those that a proxy finds. Returns where each begins.
@@ -208,11 +204,11 @@ fn check_requests(exchanges: &[Exchange], input: &[u8]) -> Vec<usize> {
     for exchange in exchanges {
         wire::blank_lines(&mut rest);
         starts.push(input.len() - rest.len());
-        let Ok(served) = &exchange.request else { break };
+        let Some(served) = &exchange.request else { break };
         let head = Head::take(&mut rest).expect("a proxy can read the head");
         assert_eq!(head.start[0], served.method.as_str().as_bytes());
         assert_eq!(head.body(&mut rest).as_ref(), Some(&served.body));
-        assert!(served.body.len() as u64 <= MAX_BODY);
+        assert!(served.body.len() <= MAX_BODY);
         match served.version {
             http::Version::HTTP_10 => assert!(head.values("transfer-encoding").is_empty()),
             _ => assert_eq!(head.values("host").len(), 1),
@@ -224,43 +220,40 @@ fn check_requests(exchanges: &[Exchange], input: &[u8]) -> Vec<usize> {
             );
         }
     }
-    if !exchanges.last().is_some_and(Exchange::closes) {
+    if !exchanges.last().is_some_and(|last| last.closes) {
         wire::blank_lines(&mut rest);
         assert!(matches!(rest, b"" | b"\r"), "a request got no answer");
     }
     starts
 }
 
-fn check_responses(run: &Run, drain: usize) {
-    for (index, exchange) in run.exchanges.iter().enumerate() {
-        let is_last = index + 1 == run.exchanges.len();
-        assert_eq!(exchange.closes(), is_last && run.http.is_closed());
+/// Takes the body that follows `head` off the front of `rest`.
+fn check_response(
+    head: &Head,
+    request: Option<Served>,
+    is_draining: bool,
+    rest: &mut &[u8],
+) -> Exchange {
+    let status = String::from_utf8_lossy(head.start[1]).parse().expect("a status is a number");
+    let closes = head.values("connection") == ["close"];
+    assert_eq!(head.start[0], b"HTTP/1.1");
+    assert_eq!(head.values("readonly") == ["true"], is_draining);
+    assert_eq!((head.values("date").len(), head.values("b").len()), (1, 0));
 
-        let mut rest = &exchange.response[..];
-        let head = Head::take(&mut rest).expect("a response has a head");
-        assert_eq!(head.start[..2], [b"HTTP/1.1", exchange.status.to_string().as_bytes()]);
-        assert_eq!(head.values("readonly") == ["true"], index >= drain);
-        assert_eq!((head.values("date").len(), head.values("b").len()), (1, 0));
-
-        let Ok(Served { method, version, .. }) = &exchange.request else {
-            // What was refused may have been a HEAD.
-            assert!(rest.is_empty() || (head.body(&mut rest).is_some() && rest.is_empty()));
-            continue;
-        };
-        assert!(*version == http::Version::HTTP_11 || head.values("transfer-encoding").is_empty());
-        match exchange.status {
-            204 | 304 => assert!(rest.is_empty() && !head.has_framing()),
-            _ if method == "HEAD" => assert!(rest.is_empty()),
-            205 => assert!(rest.is_empty() && head.values("content-length") == ["0"]),
-            _ if !head.has_framing() => assert!(rest == CONTENT && exchange.closes()),
-            _ => assert!(head.body(&mut rest).unwrap() == CONTENT && rest.is_empty()),
-        }
+    let Some(Served { method, version, .. }) = &request else {
+        assert!(status >= 400 && closes, "a refusal leaves it open");
+        // What was refused may have been a HEAD.
+        let cause =
+            if rest.is_empty() { Vec::new() } else { head.body(rest).expect("it is whole") };
+        return Exchange { request, status, cause, closes };
+    };
+    assert!(*version == http::Version::HTTP_11 || head.values("transfer-encoding").is_empty());
+    match status {
+        204 | 304 => assert!(!head.has_framing()),
+        _ if method == "HEAD" => {}
+        205 => assert!(head.values("content-length") == ["0"]),
+        _ if !head.has_framing() => assert!(std::mem::take(rest) == CONTENT && closes),
+        _ => assert!(head.body(rest).unwrap() == CONTENT),
     }
-}
-
-impl Exchange {
-    fn closes(&self) -> bool {
-        Head::take(&mut &self.response[..])
-            .is_some_and(|head| head.values("connection") == ["close"])
-    }
+    Exchange { request, status, cause: Vec::new(), closes }
 }

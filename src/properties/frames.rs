@@ -2,7 +2,7 @@
 
 use super::tape::Tape;
 
-pub(super) mod kind {
+pub(crate) mod kind {
     pub const DATA: u8 = 0;
     pub const HEADERS: u8 = 1;
     pub const RST_STREAM: u8 = 3;
@@ -13,12 +13,14 @@ pub(super) mod kind {
     pub const CONTINUATION: u8 = 9;
 }
 
-pub(super) const ACK: u8 = 1;
-pub(super) const END_STREAM: u8 = 1;
-pub(super) const END_HEADERS: u8 = 4;
+pub(crate) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+pub(crate) const ACK: u8 = 1;
+pub(crate) const END_STREAM: u8 = 1;
+pub(crate) const END_HEADERS: u8 = 4;
 
 #[derive(Clone, Debug)]
-pub(super) struct Frame {
+pub(crate) struct Frame {
     pub kind: u8,
     pub flags: u8,
     pub id: u32,
@@ -57,7 +59,7 @@ impl Frame {
 }
 
 /// Literal fields that are not indexed (RFC 7541 §6.2.2). No text may be over 126 bytes.
-pub(super) fn encode(fields: &[(&str, &str)]) -> Vec<u8> {
+pub(crate) fn encode(fields: &[(&str, &str)]) -> Vec<u8> {
     let mut block = Vec::new();
     for (name, value) in fields {
         block.push(0);

@@ -1,20 +1,18 @@
 //! One connection that turns out to be HTTP/2, from its first byte to its last GOAWAY.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::io;
+use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
-use http::HeaderValue;
-
-use super::frames::{self, Frame, kind};
+use super::frames::{self, Frame, PREFACE, kind};
 use super::tape::Tape;
 use super::wire;
-use crate::app::{Head, Response};
-use crate::http1;
-use crate::http2::{Codec, Event, NewStream, RequestBody, Responder, ResponseContext};
+use crate::app::{Response, Router};
+use crate::config::Config;
+use crate::simulation::Dialogue;
+use crate::sync::lock;
 
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const MAX_BODY: u64 = 10_000;
+const MAX_BODY: usize = 10_000;
 const LAST_POSSIBLE_STREAM: u32 = (1 << 31) - 1;
 
 /// No byte is lost on the way from HTTP/1 to HTTP/2. However the input is split, whenever the socket is
@@ -29,58 +27,57 @@ pub fn http2(case: &[u8]) {
     let mut is_intact = !tape.one_in(3) || frames::damage(&mut frames, tape);
     let mut input = [PREFACE.into(), Frame::join(&frames)].concat();
     is_intact &= !tape.one_in(4) || tape.damage(&mut input);
-    let mut reads = VecDeque::from(tape.split(&input));
+    let reads = tape.split(&input);
 
-    // After ALPN, the connection is HTTP/2 from its first byte.
-    let unread = if tape.one_in(3) { Some(Bytes::new()) } else { find_preface(&mut reads) };
-    let Some(unread) = unread else { return assert!(!is_intact, "the preface was not found") };
-    let mut server = Server::new(unread);
+    let handled = Arc::default();
+    let config = Config::default().max_body(MAX_BODY);
+    let mut client = Dialogue::new(config, echo(&handled), tape.pick(&[65_536, 1000, 50]));
     let drain_at = tape.below(2 * reads.len() + 1);
-    let mut is_draining = false;
-    for (index, read) in reads.into_iter().enumerate() {
-        server.receive(read, !tape.one_in(3));
-        if index >= drain_at && !is_draining && server.http.is_open() {
-            server.http.go_away();
-            is_draining = true;
+    for (index, read) in reads.iter().enumerate() {
+        if index == drain_at {
+            client.begin_drain();
         }
+        client.is_reading = !tape.one_in(3);
+        client.send(read);
     }
-    server.work(true);
-    let so_far = Frame::split(&server.output);
-    if !is_intact {
-        return;
+    client.is_reading = true;
+    client.settle();
+    if is_intact {
+        let so_far = Frame::split(&client.output);
+        assert!(stream_ids(&requests).all(|id| data(&so_far, id).len() <= window as usize));
+        let grant = |id| Frame::new(kind::WINDOW_UPDATE, 0, id, (MAX_BODY as u32).to_be_bytes());
+        client.send(Frame::join(&Vec::from_iter(stream_ids(&requests).map(grant))));
+        if let Some(ping) = so_far.iter().find(|frame| frame.kind == kind::PING) {
+            client.send(Frame::join(&[Frame { flags: frames::ACK, ..ping.clone() }]));
+        }
+        // A connection gets to send one request before it is told to go away.
+        let goes_away = drain_at < reads.len() && !requests.is_empty();
+        check_answers(&requests, &lock(&handled), &client, goes_away);
+    } else if !client.output.starts_with(b"HTTP/1.1") {
+        Frame::split(&client.output);
     }
-    assert!(stream_ids(&requests).all(|id| data(&so_far, id).len() <= window as usize));
-
-    let grant = |id| Frame::new(kind::WINDOW_UPDATE, 0, id, (MAX_BODY as u32).to_be_bytes());
-    server.receive(&Frame::join(&Vec::from_iter(stream_ids(&requests).map(grant))), true);
-    if let Some(ping) = so_far.iter().find(|frame| frame.kind == kind::PING) {
-        server.receive(&Frame::join(&[Frame { flags: frames::ACK, ..ping.clone() }]), true);
-    }
-    check_answers(&requests, &server, is_draining);
+    client.finish();
+    lock(&handled).iter().for_each(|request| check_head(&request.fields));
 }
 
-fn check_answers(requests: &[Sent], server: &Server, is_draining: bool) {
-    let output = Frame::split(&server.output);
-    assert_eq!(server.heads.len(), requests.len());
-    for ((id, sent), head) in stream_ids(requests).zip(requests).zip(&server.heads) {
-        assert_eq!(head.uri, sent.path);
-        assert_eq!(
-            head.fields.text,
-            format!("host: a\r\ncookie: {}\r\n\r\n", sent.cookies.join("; "))
-        );
+fn check_answers(requests: &[Sent], handled: &[Handled], client: &Dialogue, goes_away: bool) {
+    let output = Frame::split(&client.output);
+    let mut handled = Vec::from_iter(handled);
+    assert!(handled.len() <= requests.len());
+    for (id, sent) in stream_ids(requests).zip(requests).filter(|(_, sent)| !sent.is_cancelled) {
+        let fields = format!("host: a\r\ncookie: {}\r\n\r\n", sent.cookies.join("; "));
+        let is_same = |it: &&Handled| it.uri == sent.path && it.fields == fields.as_bytes();
+        handled.remove(handled.iter().position(is_same).expect("its handler saw another head"));
         let is_end = |frame: &&Frame| frame.id == id && frame.flags & frames::END_STREAM != 0;
-        if !sent.is_cancelled {
-            assert_eq!((data(&output, id), output.iter().filter(is_end).count()), (sent.body(), 1));
-        }
+        assert_eq!((data(&output, id), output.iter().filter(is_end).count()), (sent.body(), 1));
     }
     let go_aways = output.iter().filter(|frame| frame.kind == kind::GOAWAY);
     let go_aways = Vec::from_iter(go_aways.map(|frame| frame.payload.clone()));
     let last = stream_ids(requests).last().unwrap_or(0);
     let expected = [LAST_POSSIBLE_STREAM, last].map(|id| [id.to_be_bytes(), [0; 4]].concat());
-    assert_eq!(go_aways, expected[..if is_draining { 2 } else { 0 }]);
-    assert_eq!(server.http.is_closed(), is_draining);
-    assert!(server.streams.is_empty() && server.http.partial_head().is_none());
-    assert_eq!(server.http.buffered(), 0);
+    assert_eq!(go_aways, expected[..if goes_away { 2 } else { 0 }]);
+    assert_eq!(client.progress().has_output_ended, goes_away);
+    assert_eq!(client.charged(), 0);
 }
 
 fn stream_ids(requests: &[Sent]) -> impl Iterator<Item = u32> + use<> {
@@ -90,25 +87,6 @@ fn stream_ids(requests: &[Sent]) -> impl Iterator<Item = u32> + use<> {
 fn data(frames: &[Frame], id: u32) -> Vec<u8> {
     let own = frames.iter().filter(|frame| frame.kind == kind::DATA && frame.id == id);
     own.flat_map(|frame| frame.payload.clone()).collect()
-}
-
-/// Reads as HTTP/1 until that fails, and returns what it then hands to HTTP/2.
-fn find_preface(reads: &mut VecDeque<&[u8]>) -> Option<Bytes> {
-    let (mut http, mut received) = (http1::Codec::default(), Vec::new());
-    loop {
-        let read = reads.pop_front()?;
-        received.extend(read);
-        http.receive(read);
-        match http.head() {
-            Ok(None) => {}
-            Ok(Some(_)) => return None,
-            Err(_) => break,
-        }
-    }
-    let (unread, mut received) = (http.http2_preface()?, &received[..]);
-    wire::blank_lines(&mut received);
-    assert_eq!(unread, received);
-    Some(unread)
 }
 
 /// A sound request.
@@ -190,89 +168,34 @@ fn interleave(requests: &[Sent], window: u32, tape: &mut Tape) -> Vec<Frame> {
     frames
 }
 
-/// Echoes each request, and calls the protocol as the server's driver does.
-struct Server {
-    http: Codec,
-    output: Vec<u8>,
-    heads: Vec<Head>,
-    /// The body is `None` once the request has been answered.
-    streams: Vec<(Option<RequestBody>, Responder)>,
+/// A head, as its handler saw it.
+struct Handled {
+    uri: http::Uri,
+    fields: Vec<u8>,
 }
 
-impl Server {
-    fn new(unread: Bytes) -> Self {
-        let mut http = Codec::new();
-        http.receive(unread);
-        Self { http, output: Vec::new(), heads: Vec::new(), streams: Vec::new() }
-    }
-
-    fn receive(&mut self, bytes: &[u8], may_write: bool) {
-        if !self.http.wants_input() {
-            self.work(true);
+/// Echoes every request, and keeps the heads of those that came by HTTP/2.
+fn echo(handled: &Arc<Mutex<Vec<Handled>>>) -> Router {
+    let handled = handled.clone();
+    Router::new().wrap(move |request, _| {
+        let mut body = Vec::new();
+        io::copy(&mut request.body(), &mut body)?;
+        if request.version() == http::Version::HTTP_2 {
+            lock(&handled)
+                .push(Handled { uri: request.uri().clone(), fields: request.field_text().into() });
         }
-        if !self.http.is_closed() {
-            assert!(self.http.wants_input(), "it has stopped reading, and has room to write");
-            self.http.receive(Bytes::copy_from_slice(bytes));
-            self.work(may_write);
-        }
-    }
-
-    fn work(&mut self, may_write: bool) {
-        let Self { http, output, heads, streams } = self;
-        for polls in 0.. {
-            if !http.has_work(may_write) {
-                break;
-            }
-            assert!(polls < 1000, "it never runs out of work");
-            http.poll(may_write.then_some(&mut *output), Instant::now(), |event| {
-                // A refused head is dropped, which resets its stream.
-                if let Event::Stream(NewStream { head: Ok(head), mut body, responder }) = event {
-                    check_head(&head);
-                    heads.push(head);
-                    streams.extend(
-                        body.set_limit(MAX_BODY).is_ok().then_some((Some(body), responder)),
-                    );
-                }
-            });
-            let may_have_resets = http.take_may_have_resets();
-            streams.retain_mut(|(body, responder)| {
-                let is_reset = !responder.is_all_sent() && responder.is_reset();
-                assert!(may_have_resets || !is_reset, "the driver would miss this reset");
-                !is_reset && echo(body, responder)
-            });
-        }
-    }
-}
-
-/// Returns whether the stream goes on.
-fn echo(request: &mut Option<RequestBody>, responder: &mut Responder) -> bool {
-    if let Some(body) = request {
-        if body.receive().is_err() {
-            return false;
-        }
-        body.acknowledge();
-    }
-    if let Some(mut body) = request.take_if(|body| body.has_ended()) {
-        let (bytes, date) = (body.take(), &HeaderValue::from_static("now"));
-        let context = ResponseContext { date, is_leaving: false };
-        responder.send_head(&Response::bytes(bytes.clone()), context);
-        if !responder.has_ended() {
-            responder.send_part(bytes.into());
-        }
-    }
-    responder.refill();
-    assert!(!responder.has_failed(), "h2 has refused a sound response");
-    !responder.is_all_sent()
+        Ok(Response::bytes(body))
+    })
 }
 
 /// A head is kept as the text of HTTP/1.1, so no field may break out of its line.
-fn check_head(head: &Head) {
-    let text = [b"GET / HTTP/1.1\r\n", &head.fields.text[..]].concat();
+fn check_head(field_text: &[u8]) {
+    let text = [b"GET / HTTP/1.1\r\n", field_text].concat();
     let mut rest = &text[..];
     let read = wire::Head::take(&mut rest).expect("a field is malformed");
     assert!(rest.is_empty() && read.values("transfer-encoding").is_empty());
     assert!(read.values("host").len() <= 1 && read.values("cookie").len() <= 1);
     let mut fields = [httparse::EMPTY_HEADER; crate::app::MAX_FIELDS];
-    let parsed = httparse::parse_headers(&head.fields.text, &mut fields);
+    let parsed = httparse::parse_headers(field_text, &mut fields);
     assert!(parsed.is_ok_and(|status| status.is_complete()), "a handler would miss fields");
 }

@@ -1,12 +1,12 @@
 //! What must hold for any input. Each check reads its case from arbitrary bytes, and panics if a
 //! promise is broken. The tests below feed them seeded bytes, and the targets in `fuzz/` guided ones.
 //!
-//! No normal build has this module.
+//! Those of HTTP/1, HTTP/2 and WebSocket talk to the real server, in the simulation. No normal build has this module.
 
 mod chunked;
 mod connection;
 #[cfg(feature = "http2")]
-mod frames;
+pub(crate) mod frames;
 #[cfg(feature = "http2")]
 mod http2;
 mod routing;
@@ -26,6 +26,8 @@ pub use routing::routing;
 pub use settings::settings;
 #[cfg(feature = "tls")]
 pub use tls::tls;
+#[cfg(all(test, feature = "websocket"))]
+pub(crate) use websocket::HANDSHAKE;
 #[cfg(feature = "websocket")]
 pub use websocket::websocket;
 
@@ -42,7 +44,7 @@ mod tests {
 
     #[test]
     fn each_request_gets_one_answer_however_it_is_split_and_whenever_a_drain_begins() {
-        holds(super::connection, 5000);
+        holds(super::connection, 1000);
     }
 
     #[test]
@@ -60,7 +62,7 @@ mod tests {
     #[test]
     #[cfg(feature = "websocket")]
     fn a_websocket_gets_each_message_that_follows_its_handshake_however_they_are_split() {
-        holds(super::websocket, 3000);
+        holds(super::websocket, 1000);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! One connection, from the HTTP/1 request that upgrades it to its last frame.
 
 use std::io;
+use std::sync::{Arc, Mutex};
 
 use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
@@ -8,11 +9,14 @@ use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tungstenite::{Message, WebSocket};
 
 use super::tape::Tape;
-use crate::app::Request;
-use crate::http1;
-use crate::websocket::{self, Codec, InputEnd, Upgrade};
+use super::wire::Head;
+use crate::app::Router;
+use crate::config::Config;
+use crate::simulation::Dialogue;
+use crate::sync::lock;
+use crate::websocket::{Event, Upgrade};
 
-const HANDSHAKE: &str = "GET / HTTP/1.1\r\nHost: a\r\nOrigin: http://a\r\nConnection: Upgrade\r\n\
+pub(crate) const HANDSHAKE: &str = "GET / HTTP/1.1\r\nHost: a\r\nOrigin: http://a\r\nConnection: Upgrade\r\n\
     Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
     Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n";
 
@@ -24,7 +28,8 @@ struct Reading {
     messages: Vec<Message>,
     /// The payloads of the Pings that are answered.
     pings: Vec<bytes::Bytes>,
-    close: Option<Option<u16>>,
+    /// The code of the Close frame, which is 1005 if that had none.
+    close: Option<u16>,
 }
 
 /// However the bytes are split, none is lost at the 101, and they give just the messages, Pongs and
@@ -38,10 +43,16 @@ pub fn websocket(case: &[u8]) {
     let is_intact = (tape.one_in(2) || tape.damage(&mut frames)) && is_head_intact;
     let input = [&head[..], &frames].concat();
 
-    let whole = serve(&[&input]);
-    assert_eq!(whole, serve(&tape.split(&input)), "the split matters");
+    let whole = serve(&[&input], 4096);
+    assert_eq!(whole, serve(&tape.split(&input), tape.pick(&[4096, 50])), "the split matters");
     if is_head_intact {
-        assert_eq!(whole, Some(read_with_tungstenite(&frames, Role::Server)));
+        let mut expected = read_with_tungstenite(&frames, Role::Server);
+        // With no Close frame, the callback is told why the input was refused, or that it was lost.
+        let close = whole.as_ref().and_then(|reading| reading.close);
+        expected.close =
+            expected.close.or(close.filter(|code| [1002, 1006, 1007, 1009].contains(code)));
+        assert!(close.is_some());
+        assert_eq!(whole, Some(expected));
     }
     if is_intact {
         let is_taken = |message: &&Message| !message.is_close() && message.len() <= LIMIT;
@@ -98,45 +109,39 @@ fn fragments(mut rest: &[u8], mut kind: Data, tape: &mut Tape) -> Vec<Frame> {
 }
 
 /// Returns `None` if the request opens no socket.
-fn serve(reads: &[&[u8]]) -> Option<Reading> {
-    let mut reads = reads.iter().copied();
-    let mut socket = upgrade(&mut reads)?;
-    let (mut messages, mut pongs) = (Vec::new(), Vec::new());
-    let end = loop {
-        match socket.next_message() {
-            Some(websocket::Message::Text(text)) => messages.push(Message::Text(text)),
-            Some(websocket::Message::Binary(data)) => messages.push(Message::Binary(data)),
-            None if socket.has_control_frames() => pongs.extend(socket.take_control_frames()),
-            None => {
-                if let Some(end) = socket.input_end() {
-                    break end;
-                }
-                let most = if socket.is_between_messages() { 0 } else { 8 * LIMIT };
-                assert!(socket.memory() <= most, "{} bytes are held", socket.memory());
-                socket.receive(reads.next().unwrap_or_default());
-            }
-        }
-    };
-    assert_eq!(socket.memory(), 0);
-    let close = if let InputEnd::Closed(code) = end { Some(code) } else { None };
-    Some(Reading { messages, pings: read_with_tungstenite(&pongs, Role::Client).pings, close })
+fn serve(reads: &[&[u8]], send_buffer: usize) -> Option<Reading> {
+    let reading = Arc::default();
+    let mut client = Dialogue::new(Config::default().max_body(LIMIT), app(&reading), send_buffer);
+    for read in reads {
+        client.send(read);
+        let is_open = client.output.starts_with(b"HTTP/1.1 101");
+        assert!(!is_open || client.charged() == 0, "{} bytes are charged", client.charged());
+    }
+    client.finish();
+    let mut frames = &client.output[..];
+    Head::take(&mut frames).filter(|head| head.start[1] == b"101")?;
+    let pings = read_with_tungstenite(frames, Role::Client).pings;
+    Some(Reading { pings, ..std::mem::take(&mut lock(&reading)) })
 }
 
-fn upgrade<'a>(reads: &mut impl Iterator<Item = &'a [u8]>) -> Option<Codec> {
-    let mut http = http1::Codec::default();
-    let head = loop {
-        http.receive(reads.next()?);
-        if let Some(head) = http.head().ok()? {
-            break head;
-        }
-    };
-    let (_, response) = Upgrade::new(&Request::new(head, None)).accept(|_, _| Ok(())).ok()?;
-    assert!(http.has_whole_request(), "a body would be taken for frames");
-    let mut output = Vec::new();
-    let unread = http.switch_protocols(&response, "now", &mut output);
-    let parsed = httparse::Response::new(&mut [httparse::EMPTY_HEADER; 4]).parse(&output);
-    assert_eq!(parsed, Ok(httparse::Status::Complete(output.len())));
-    Some(Codec::new(LIMIT as u64, &unread))
+/// It keeps what its callback is told.
+fn app(reading: &Arc<Mutex<Reading>>) -> Router {
+    let reading = reading.clone();
+    Router::new().fallback(move |request| {
+        let reading = reading.clone();
+        let (_, response) = Upgrade::new(request).accept(move |_, event| {
+            let mut reading = lock(&reading);
+            assert_eq!(reading.close, None, "an event follows the close");
+            match event {
+                Event::Text(text) => reading.messages.push(Message::text(text)),
+                Event::Binary(data) => reading.messages.push(Message::binary(data.to_vec())),
+                Event::Closed(code) => reading.close = Some(code),
+                Event::Draining => {}
+            }
+            Ok(())
+        })?;
+        Ok(response)
+    })
 }
 
 /// Reads with one long-lived socket. For a client, `pings` holds the Pongs.
@@ -155,7 +160,9 @@ fn read_with_tungstenite(frames: &[u8], role: Role) -> Reading {
                 reading.pings.push(data);
             }
             (Message::Pong(_), Role::Server) => {}
-            (Message::Close(frame), _) => reading.close = Some(frame.map(|it| it.code.into())),
+            (Message::Close(frame), _) => {
+                reading.close = Some(frame.map_or(1005, |it| it.code.into()))
+            }
             (message, _) => reading.messages.push(message),
         }
     }

@@ -4,6 +4,7 @@
 //! | Part | What it is |
 //! |---|---|
 //! | [`Process`] | A server and its lifecycle. `machine.rs` plays its threads. |
+//! | [`Dialogue`] | One client of a process, for the fuzzers and for `timeouts.rs` |
 //! | `deploy/` | One seed's deploy: its clients, network, load balancers and platform |
 //! | `checkers/` | Judge what those saw, one checker for each guarantee of `docs/guarantees.md` |
 //! | `tests.rs` | Runs the seeds, and says how to replay one |
@@ -14,12 +15,19 @@
 mod checkers;
 #[cfg(test)]
 mod deploy;
+mod dialogue;
 mod machine;
 mod process;
 #[cfg(test)]
 mod summary;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod timeouts;
 
-pub(crate) use machine::{Cost, spend};
-pub(crate) use process::Process;
+pub(crate) use dialogue::Dialogue;
+#[cfg(test)]
+pub(crate) use {
+    machine::{Cost, spend},
+    process::Process,
+};

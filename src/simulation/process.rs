@@ -159,6 +159,11 @@ impl Process {
         due
     }
 
+    /// How much of the budget is in use.
+    pub fn charged(&self) -> usize {
+        self.service.server.app.site.budget.used()
+    }
+
     pub fn is_listening(&self) -> bool {
         self.port.is_open()
     }

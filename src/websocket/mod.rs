@@ -36,8 +36,3 @@ mod upgrade;
 pub use callback::Event;
 pub use sender::Sender;
 pub use upgrade::Upgrade;
-#[cfg(any(test, fuzzing))]
-pub(crate) use {
-    codec::{Codec, InputEnd},
-    decoder::Message,
-};
