@@ -71,9 +71,9 @@ impl BlockingListener {
         listeners.iter().for_each(|it| info!("listener {name:?} on {}", it.address()));
         let address = listeners[0].address().clone();
         let limits = config.limits(descriptors::prepare(&listeners[0], config.is_from_env));
-        let (view, idle) = (life.new_view(), config.timing().idle);
+        let (view, timing) = (life.new_view(), config.timing());
         let service =
-            Arc::new(BlockingService::new(name, listeners, view, idle, limits.connections)?);
+            Arc::new(BlockingService::new(name, listeners, view, timing, limits.connections)?);
         if life.attach(&service.shutdown, Arc::downgrade(&service) as _) {
             life.warmed_up(&service.shutdown);
         } else {

@@ -10,6 +10,7 @@ use mio::Interest;
 use slab::Slab;
 
 use super::alarm::Alarm;
+use crate::config::Timing;
 use crate::connection::Warnings;
 use crate::lifecycle::{Service, ShutdownView, WorkItem, WorkKind};
 use crate::os::{Listen, Listener, Socket, sys};
@@ -21,8 +22,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 pub(super) struct BlockingService {
     pub name: String,
     pub shutdown: ShutdownView,
-    /// `DRAIN_IDLE`.
-    pub drain_idle: Duration,
+    pub timing: Timing,
     /// Rings when the drain begins to close idle connections.
     pub retiring: Alarm,
     pub warnings: Warnings,
@@ -69,13 +69,13 @@ impl BlockingService {
         name: &str,
         listeners: Vec<Listener>,
         shutdown: ShutdownView,
-        drain_idle: Duration,
+        timing: Timing,
         max_connections: usize,
     ) -> io::Result<Self> {
         Ok(Self {
             name: name.into(),
             shutdown,
-            drain_idle,
+            timing,
             retiring: Alarm::new()?,
             warnings: Warnings::default(),
             closed: Alarm::new()?,

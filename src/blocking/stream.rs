@@ -16,7 +16,8 @@ use crate::sync::lock;
 const ONE_REQUEST: Duration = Duration::from_millis(50);
 
 /// The least silence after input that has had no answer. That may be half of a message, or a whole
-/// one in a protocol that has no answers.
+/// one in a protocol that has no answers. A short grace shortens it, so that the second kind does not
+/// hold a drain to its deadline.
 const UNANSWERED_SILENCE: Duration = Duration::from_secs(5);
 
 /// A drain's deadlines can move, so a call that waits in one asks again this often.
@@ -36,8 +37,9 @@ const DELIVERY_INTERVAL: Duration = Duration::from_millis(2);
 /// When the drain closes idle connections, a read that finds the client silent fails with
 /// [`ConnectionAborted`](ErrorKind::ConnectionAborted). You can still write a goodbye. It is an error
 /// and not the end of the input, so that half of a message never passes for a whole one. If nothing
-/// has been written since the last input, the silence must last for at least 5 s. After the drain's
-/// deadline, every read and write fails in the same way.
+/// has been written since the last input, the silence must last for 5 s, or for a sixth of
+/// `LAMEDUCK_GRACE` if that is less. After the drain's deadline, every read and write fails in the
+/// same way.
 pub struct BlockingStream {
     connection: Arc<Connection>,
     service: Arc<BlockingService>,
@@ -57,7 +59,7 @@ impl BlockingStream {
     #[must_use]
     pub fn should_finish(&self) -> bool {
         self.service.shutdown.must_stop_accepting()
-            && self.connection.opened.elapsed() >= self.service.drain_idle
+            && self.connection.opened.elapsed() >= self.service.timing.idle
     }
 
     /// Has a read or a write that waits for this long fail with [`TimedOut`](ErrorKind::TimedOut).
@@ -105,8 +107,9 @@ impl BlockingStream {
     /// Whether the client has been silent for as long as the drain allows.
     fn is_retired(&self, now: Instant) -> bool {
         let activity = *lock(&self.connection.activity);
+        let silence = UNANSWERED_SILENCE.min(self.service.timing.grace / 6);
         self.service.shutdown.idle_deadline(activity.last_used).is_some_and(|at| now >= at)
-            && (!activity.is_unanswered || now >= activity.last_used + UNANSWERED_SILENCE)
+            && (!activity.is_unanswered || now >= activity.last_used + silence)
     }
 
     fn record_input(&self) {

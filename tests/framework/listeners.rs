@@ -82,6 +82,19 @@ fn half_a_message_is_waited_for_and_counts_as_traffic() {
 }
 
 #[test]
+fn a_silent_client_of_a_protocol_without_answers_does_not_hold_a_short_drain_to_its_deadline() {
+    let (life, listener) = listen(&config().grace(ms(4000)));
+    let mut client = connect(&listener);
+    let stream = listener.accept().unwrap();
+    client.write_all(b"a").unwrap();
+    assert_eq!(read_byte(&stream).unwrap(), b'a');
+    life.drain();
+    assert_eq!(read_byte(&stream).unwrap_err().kind(), ErrorKind::ConnectionAborted);
+    drop(stream);
+    assert!(life.wait().is_clean());
+}
+
+#[test]
 fn connections_that_are_cut_are_reset_and_reported() {
     let (life, listener) = listen(&config());
     let clients = [(); 2].map(|()| connect(&listener));
