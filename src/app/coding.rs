@@ -23,11 +23,15 @@ pub(crate) fn unsupported_coding(coding: &str, supported: &'static str) -> Error
     Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message).with_header(ACCEPT_ENCODING, supported)
 }
 
-/// Takes the codings of a body, the body, and the most that it may have once it is decoded.
-pub(crate) type DecodeBody = fn(&str, &[u8], u64) -> Result<Vec<u8>, Error>;
+/// Takes the codings of a body, the body, the most that it may have once it is decoded, and what to
+/// ask for the memory.
+pub(crate) type DecodeBody = fn(&str, &[u8], u64, Reserve) -> Result<Vec<u8>, Error>;
+
+/// Is told the size of a buffer before that grows, and fails if there is no room for it.
+pub(crate) type Reserve<'a> = &'a mut dyn FnMut(usize) -> Result<(), Error>;
 
 /// The [`DecodeBody`] of a build that can decode nothing.
 #[allow(dead_code, reason = "the feature `web` has a better one")]
-pub(crate) fn refuse_coding(coding: &str, _: &[u8], _: u64) -> Result<Vec<u8>, Error> {
+pub(crate) fn refuse_coding(coding: &str, _: &[u8], _: u64, _: Reserve) -> Result<Vec<u8>, Error> {
     Err(unsupported_coding(coding, "identity"))
 }

@@ -19,7 +19,6 @@ pub(crate) struct RouteLimits {
     pub body: Option<u64>,
     pub timeout: Option<Duration>,
     /// A request needs a place in each of these, which are indices into `Table::concurrency_limits`.
-    /// The innermost router's comes first, so a request that waits for it holds no place in a wider one.
     pub concurrency: Vec<usize>,
 }
 
@@ -70,7 +69,7 @@ impl Flattened {
         scope.limits.body = router.body_limit.or(scope.limits.body);
         scope.limits.timeout = router.timeout.or(scope.limits.timeout);
         if let Some(max) = router.concurrency_limit {
-            scope.limits.concurrency.insert(0, self.concurrency_limits.len());
+            scope.limits.concurrency.push(self.concurrency_limits.len());
             self.concurrency_limits.push(max);
         }
 

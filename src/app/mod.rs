@@ -31,7 +31,7 @@ pub use access_log::access_log;
 pub(crate) use body::{Body, FileBody, Reader, Writer, drop_catching_panic};
 #[allow(unused_imports, reason = "the feature `web` has a better one")]
 pub(crate) use coding::refuse_coding;
-pub(crate) use coding::{DecodeBody, content_coding, unsupported_coding};
+pub(crate) use coding::{DecodeBody, Reserve, content_coding, unsupported_coding};
 pub(crate) use ending::EndCallbacks;
 pub use ending::Ending;
 pub use error::{Error, Result, WrappedError};
@@ -43,7 +43,7 @@ pub(crate) use input::unsupported_type;
 pub use middleware::Next;
 pub(crate) use origin::parse_origin;
 pub(crate) use path::normalize_path;
-pub(crate) use peer::{Parameter, Peer, RouteInfo};
+pub(crate) use peer::{Parameter, Peer, Reservation, RouteInfo};
 pub(crate) use rejection::Rejection;
 pub use request::Request;
 pub use response::Response;

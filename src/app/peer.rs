@@ -5,6 +5,8 @@ use std::time::Instant;
 
 use http::Extensions;
 
+use super::rejection::Rejection;
+
 /// A request's view of its connection and its server.
 ///
 /// This is the only reference count that a request holds. Give each connection or request its own,
@@ -48,8 +50,19 @@ pub(crate) trait Peer: Send + Sync {
     /// The server's `MAX_BODY`. It bounds a decoded body unless the route has a limit of its own.
     fn body_limit(&self) -> u64;
 
+    /// Charges what the request comes to hold in its handler to `MAX_BUFFERED`, if there is a budget.
+    fn reservation(&self) -> Option<Box<dyn Reservation>> {
+        None
+    }
+
     /// The route that the routing table chose for the request: `Table::route(index)`.
     fn route(&self, index: usize) -> &RouteInfo;
+}
+
+/// A part of the server's budget for memory, which is given back when this is dropped.
+pub(crate) trait Reservation: Send + Sync {
+    /// Makes it `bytes` in all, unless those don't fit.
+    fn resize(&mut self, bytes: usize) -> Result<(), Rejection>;
 }
 
 /// What a request may know about its route.

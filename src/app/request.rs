@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::header::CONTENT_ENCODING;
+use http::header::{CONTENT_ENCODING, RETRY_AFTER};
 use http::{Extensions, HeaderMap, HeaderValue, Method, Uri, Version};
 
 use super::coding;
@@ -16,7 +16,7 @@ use super::error::{Error, Result};
 use super::forwarded;
 use super::head::{Fields, Head};
 use super::path::normalize_uri;
-use super::peer::{Peer, RouteInfo};
+use super::peer::{Peer, Reservation, RouteInfo};
 use super::rejection::Rejection;
 
 /// A request. It owns its data, and its body has arrived whole unless its route is an
@@ -27,10 +27,15 @@ pub struct Request {
     headers: OnceLock<Box<HeaderMap>>,
     body: Content,
     /// The body without its content coding, once that has been asked for.
-    decoded: OnceLock<Box<[u8]>>,
+    decoded: OnceLock<Box<Decoded>>,
     extensions: Extensions,
     route_index: Option<usize>,
     peer: Option<Arc<dyn Peer>>,
+}
+
+struct Decoded {
+    body: Box<[u8]>,
+    reservation: Option<Box<dyn Reservation>>,
 }
 
 enum Content {
@@ -154,10 +159,24 @@ impl Request {
             return Ok(body);
         };
         if let Some(decoded) = self.decoded.get() {
-            return Ok(decoded);
+            return Ok(&decoded.body);
         }
-        let decoded = crate::DECODE_BODY(&coding, body, self.body_limit())?;
-        Ok(self.decoded.get_or_init(|| decoded.into()))
+        let mut reservation = self.peer.as_ref().and_then(|peer| peer.reservation());
+        let mut reserve = |bytes| match &mut reservation {
+            Some(reservation) => reservation.resize(bytes).map_err(|refusal| {
+                Error::new(refusal.status, refusal.cause).with_header(RETRY_AFTER, "1")
+            }),
+            None => Ok(()),
+        };
+        let body =
+            crate::DECODE_BODY(&coding, body, self.body_limit(), &mut reserve)?.into_boxed_slice();
+        reserve(body.len())?;
+        Ok(&self.decoded.get_or_init(|| Box::new(Decoded { body, reservation })).body)
+    }
+
+    /// Frees the decoded body, and returns what it was charged.
+    pub(crate) fn take_reservation(&mut self) -> Option<Box<dyn Reservation>> {
+        self.decoded.take()?.reservation
     }
 
     /// How much of this request's body may be held in memory.

@@ -29,7 +29,7 @@ impl Config {
     fn out_of_range(&self) -> Option<String> {
         let zero = [
             ("GRACE", self.grace == Some(Duration::ZERO)),
-            ("WORKERS", self.workers == 0),
+            ("WORKERS", self.workers == Some(0)),
             ("LOOPS", self.loops == Some(0)),
             ("MAX_CONNECTIONS", self.max_connections == Some(0)),
             ("HEADER_TIMEOUT", self.timeouts.header.is_zero()),

@@ -76,9 +76,9 @@ fn set(config: &mut Config, name: &str, value: &str) -> Parsed<()> {
         "LAMEDUCK_DRAIN_QUIET" => config.drain_quiet = Some(duration(value)?),
         "LAMEDUCK_DRAIN_MAX" => config.drain_max = Some(duration(value)?),
         "LAMEDUCK_DRAIN_IDLE" => config.drain_idle = Some(duration(value)?),
-        "LAMEDUCK_WORKERS" => config.workers = count(value)?,
+        "LAMEDUCK_WORKERS" => config.workers = Some(count(value)?),
         "LAMEDUCK_LOOPS" => config.loops = Some(count(value)?),
-        "LAMEDUCK_MAX_QUEUED" => config.max_queued = count(value)?,
+        "LAMEDUCK_MAX_QUEUED" => config.max_queued = Some(count(value)?),
         "LAMEDUCK_MAX_CONNECTIONS" => config.max_connections = Some(count(value)?),
         "LAMEDUCK_QUEUE_TIMEOUT" => config.queue_timeout = duration(value)?,
         "LAMEDUCK_MAX_CONNECTION_AGE" => config.max_connection_age = optional(value, duration)?,
@@ -260,7 +260,7 @@ mod tests {
         assert_eq!(seconds(&[("LAMEDUCK_DRAIN_MIN", "60")]), [60, 78, 120]);
         assert_eq!(seconds(&[("LAMEDUCK_DRAIN_MAX", "3")]), [3, 3, 30]);
 
-        let limits = |variables| config(variables).unwrap().limits(1024);
+        let limits = |variables| config(variables).unwrap().limits(1024, None);
         assert_eq!(limits(&[("LAMEDUCK_MAX_BODY", "1GiB")]).buffered, 1 << 30);
         assert_eq!(limits(&[("LAMEDUCK_MAX_BUFFERED", "1KiB")]).body, 1024);
     }

@@ -47,9 +47,9 @@ pub struct Config {
     pub(super) drain_quiet: Option<Duration>,
     pub(super) drain_max: Option<Duration>,
     pub(super) drain_idle: Option<Duration>,
-    pub(super) workers: usize,
+    pub(super) workers: Option<usize>,
     pub(super) loops: Option<usize>,
-    pub(super) max_queued: usize,
+    pub(super) max_queued: Option<usize>,
     pub(super) queue_timeout: Duration,
     pub(super) max_connections: Option<usize>,
     pub(super) max_connection_age: Option<Duration>,
@@ -138,9 +138,9 @@ impl Default for Config {
             drain_quiet: None,
             drain_max: None,
             drain_idle: None,
-            workers: 256,
+            workers: None,
             loops: None,
-            max_queued: 1024,
+            max_queued: None,
             queue_timeout: Duration::from_secs(60),
             max_connections: None,
             max_connection_age: None,
@@ -242,10 +242,10 @@ impl Config {
         self
     }
 
-    /// `LAMEDUCK_WORKERS`: the most handlers running at once. The default is 256; threads start on
-    /// demand.
+    /// `LAMEDUCK_WORKERS`: the most handlers running at once. By default one route can have 256,
+    /// and up to 256 more are kept for the other routes. Threads start on demand.
     pub fn workers(mut self, workers: usize) -> Self {
-        self.workers = workers;
+        self.workers = Some(workers);
         self
     }
 
@@ -256,9 +256,10 @@ impl Config {
         self
     }
 
-    /// `LAMEDUCK_MAX_QUEUED`: the most requests waiting for a worker. The default is 1024.
+    /// `LAMEDUCK_MAX_QUEUED`: the most requests waiting for a worker or for a route's concurrency
+    /// limit. By default 1,024 may wait for each route, and more if they start within 3 s.
     pub fn max_queued(mut self, requests: usize) -> Self {
-        self.max_queued = requests;
+        self.max_queued = Some(requests);
         self
     }
 
@@ -290,7 +291,7 @@ impl Config {
     }
 
     /// `LAMEDUCK_MAX_BUFFERED`: the most memory that all requests and unread responses together may
-    /// take. The default is 256 MiB.
+    /// take. The default is 256 MiB, or a quarter of the cgroup's memory limit if that is less.
     pub fn max_buffered(mut self, bytes: usize) -> Self {
         self.max_buffered = Some(bytes);
         self

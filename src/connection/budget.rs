@@ -1,10 +1,21 @@
 //! `MAX_BUFFERED`: the memory that clients can make the server hold for them.
 //!
 //! Each connection has one charge. It reserves before it grows, and reports what it really holds at
-//! the end of each turn. The only other holder is `subscribers.rs`, whose events connections share.
+//! the end of each turn. The other holders are a handler that decodes a body, and `subscribers.rs`,
+//! whose events connections share.
+//!
+//! One thing can't be reserved ahead: the response to a request with an effect, which has to be sent
+//! whatever its size. Such responses can *overdraw* the budget. The routes that did so then start no
+//! more such requests until there is room, and all other routes go on.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use super::rejections::NO_MEMORY;
+use crate::app::{EndpointId, Rejection, Reservation};
+use crate::sync::lock;
 
 /// This much of each charge is free, so that probes and small requests are served while slow clients
 /// have used up the rest. It also spares a small request the count that all threads share.
@@ -17,6 +28,8 @@ pub(crate) struct Budget {
     limit: usize,
     /// It guards no other data, so `Relaxed` is enough.
     used: AtomicUsize,
+    /// The routes whose responses have overdrawn it. No other lock is taken under this one.
+    overdrawn_by: Mutex<BTreeSet<usize>>,
 }
 
 /// What one connection holds. It must be set to zero before it is dropped.
@@ -31,13 +44,38 @@ impl Charge {
     }
 }
 
+/// What a request has come to hold in its handler, where its connection can't see it.
+pub(super) struct HandlersCharge {
+    budget: Arc<Budget>,
+    charge: Charge,
+}
+
+impl HandlersCharge {
+    pub fn new(budget: Arc<Budget>) -> Self {
+        Self { budget, charge: Charge::default() }
+    }
+}
+
+impl Reservation for HandlersCharge {
+    fn resize(&mut self, bytes: usize) -> Result<(), Rejection> {
+        let fits = self.budget.reserve(&mut self.charge, bytes);
+        fits.then(|| self.budget.report(&mut self.charge, bytes)).ok_or(NO_MEMORY)
+    }
+}
+
+impl Drop for HandlersCharge {
+    fn drop(&mut self) {
+        self.budget.report(&mut self.charge, 0);
+    }
+}
+
 fn counted(held: usize) -> usize {
     held.saturating_sub(ALLOWANCE)
 }
 
 impl Budget {
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, used: AtomicUsize::new(0) }
+        Self { limit, used: AtomicUsize::new(0), overdrawn_by: Mutex::default() }
     }
 
     pub(super) fn limit(&self) -> usize {
@@ -95,6 +133,20 @@ impl Budget {
     /// Whether what had to be held has taken the budget over its limit, apart from the caller's `own_bytes`.
     pub fn is_overdrawn(&self, own_bytes: usize) -> bool {
         self.used().saturating_sub(own_bytes) > self.limit
+    }
+
+    /// Learns that a response of this route is about to be held, although it does not fit.
+    pub(super) fn record_overdraft(&self, endpoint: EndpointId) {
+        let mut routes = lock(&self.overdrawn_by);
+        if !self.is_overdrawn(0) {
+            routes.clear();
+        }
+        routes.insert(endpoint.index());
+    }
+
+    /// Whether it [is overdrawn](Self::is_overdrawn), and this route has had a part in that.
+    pub(super) fn is_overdrawn_by(&self, endpoint: EndpointId, own_bytes: usize) -> bool {
+        self.is_overdrawn(own_bytes) && lock(&self.overdrawn_by).contains(&endpoint.index())
     }
 }
 

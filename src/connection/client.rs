@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
+use super::budget::HandlersCharge;
 use super::site::Site;
-use crate::app::{Peer, RouteInfo};
+use crate::app::{Peer, Reservation, RouteInfo};
 use crate::os::Socket;
 use crate::sync::lock;
 
@@ -113,6 +114,10 @@ impl Peer for Client {
 
     fn body_limit(&self) -> u64 {
         self.site.limits.body as u64
+    }
+
+    fn reservation(&self) -> Option<Box<dyn Reservation>> {
+        Some(Box::new(HandlersCharge::new(self.site.budget.clone())))
     }
 
     fn route(&self, index: usize) -> &RouteInfo {

@@ -20,7 +20,7 @@ use super::timers::{Timer, Timers};
 use crate::app::{Peer, Rejection};
 use crate::lifecycle::WorkKind;
 use crate::os::Transport;
-use crate::runtime::{JobKind, Ticket, Turn};
+use crate::runtime::{Class, ConcurrencyLimit, Place, Ticket, Turn};
 
 /// The most that is read from a socket at once.
 const READ_SIZE: usize = 64 << 10;
@@ -328,8 +328,13 @@ impl Context<'_, '_> {
         self.link.last_job_id
     }
 
-    pub(super) fn may_run_inline(&mut self) -> bool {
-        self.turn.may_run_inline()
+    pub(super) fn may_run_inline(&mut self, class: Class) -> bool {
+        self.turn.may_run_inline(class)
+    }
+
+    /// Only a job that [`Self::may_run_inline`].
+    pub(super) fn run_inline(&mut self, id: JobId, job: Job, class: Class) {
+        self.turn.run_inline((id, job), class);
     }
 
     /// Whether a job runs as soon as this step has ended. Another turn follows within a few
@@ -338,19 +343,28 @@ impl Context<'_, '_> {
         self.turn.has_inline_job()
     }
 
-    /// Returns a ticket if the job waits in the queue.
-    pub(super) fn start_job(&mut self, id: JobId, job: Job, kind: JobKind) -> Option<Ticket> {
-        if kind.may_run_inline() && self.may_run_inline() {
-            self.turn.run_inline((id, job));
-            return None;
-        }
-        self.turn.submit((id, job), kind)
+    /// Queues a job, and returns its ticket unless it is refused. Under concurrency `limits` it has a
+    /// place too, which is to be kept for as long as its request counts.
+    pub(super) fn submit(
+        &mut self,
+        id: JobId,
+        job: Job,
+        class: Class,
+        limits: &[ConcurrencyLimit],
+    ) -> (Option<Ticket>, Option<Place>) {
+        let ticket = self.turn.submit((id, job), class, limits);
+        (ticket, ticket.filter(|_| !limits.is_empty()).map(|ticket| self.turn.place(ticket)))
     }
 
     /// Starts the next part of work that has begun. It comes back as the job's outcome.
     pub fn continue_with(&mut self, id: JobId, work: Box<dyn Continuation>) {
-        let kind = JobKind::Continuation { may_run_inline: work.may_run_inline() };
-        self.start_job(id, Job::Continue(work), kind);
+        let is_paced_by_client = work.is_paced_by_client();
+        let class = Class { route: id.route, is_continuation: true, is_paced_by_client };
+        if work.may_run_inline() && self.may_run_inline(class) {
+            self.run_inline(id, Job::Continue(work), class);
+        } else {
+            self.submit(id, Job::Continue(work), class, &[]);
+        }
     }
 
     /// Takes a job out of the queue, unless it has begun.

@@ -2,8 +2,8 @@
 //! protocol uses the same exchange, so the limits, the drain and `/requests` treat them all alike.
 //!
 //! ```text
-//!   AwaitingRoutes ─▶ Receiving ─▶ AwaitingPlace ─▶ Handling ─▶ Answered ─▶ Sending
-//!                                                 AwaitingBuiltin ──┘
+//!   AwaitingRoutes ─▶ Receiving ─▶ Received ─▶ Handling ─▶ Answered ─▶ Sending
+//!                                            AwaitingBuiltin ──┘
 //! ```
 //!
 //! A refusal leads to `Answered` from any state before it. A protocol calls `poll` and does what that
@@ -21,7 +21,7 @@ use super::arrival::{Arrival, Verdict};
 use super::client::Client;
 use super::context::Context;
 use super::job::{Job, JobId, Outcome};
-use super::limit::{Limit, Place, PlaceStatus};
+use super::limit::Limit;
 use super::pipe::Pipe;
 use super::protocol::Upgrade;
 use super::rejections::{
@@ -36,7 +36,7 @@ use super::summary::Summary;
 use super::timers::Timer;
 use crate::app::{Body, Ending, EndpointId, Head, Peer, Rejection, Request, Response};
 use crate::lifecycle::WorkKind;
-use crate::runtime::{JobKind, Ticket};
+use crate::runtime::{Class, Place, Ticket};
 
 /// TCP shows no difference between a client that has gone and one that has closed only its sending
 /// half. One that half-closes does so right after its request, and one that gives up does so later.
@@ -47,8 +47,8 @@ pub(crate) struct Exchange {
     arrival: Arrival,
     client: Arc<Client>,
     state: State,
-    /// Its places in the limits that apply to it.
-    places: Vec<Place>,
+    /// Its place in the limits that apply to it.
+    place: Option<Place>,
     /// Set if the response is a subscription.
     schedule: Option<Schedule>,
     clean_up: Option<Box<CleanUp>>,
@@ -67,8 +67,8 @@ enum State {
     AwaitingRoutes(Box<Request>, Wait),
     /// The protocol has yet to start the handler.
     Receiving(Box<Request>, EndpointId),
-    /// The request waits for a concurrency limit of its route.
-    AwaitingPlace(Box<Request>, EndpointId, Wait),
+    /// The next poll starts the handler's job.
+    Received(Box<Request>, EndpointId, Wait),
     /// The handler's job is in the queue, or is running.
     Handling {
         wait: Wait,
@@ -168,7 +168,7 @@ impl Exchange {
             arrival,
             client,
             state: State::Sending(Source::Exhausted),
-            places: Vec::new(),
+            place: None,
             schedule: None,
             clean_up: None,
             response_weight: 0,
@@ -181,10 +181,8 @@ impl Exchange {
     fn follow(&mut self, verdict: Verdict, request: Box<Request>, context: &Context) -> State {
         let site = context.site;
         let mut enter = |limit: &Arc<Limit>| {
-            let place = limit.enter(|| context.waker(), context.now());
-            let is_admitted = place.status() == PlaceStatus::Admitted;
-            self.places.push(place);
-            is_admitted
+            self.place = limit.enter();
+            self.place.is_some()
         };
         let rejection = match verdict {
             Verdict::Routed(endpoint) => return State::Receiving(request, endpoint),
@@ -221,12 +219,13 @@ impl Exchange {
             unreachable!("a handler starts only when the exchange has asked for its body");
         };
         give_body(&mut request);
+        self.id = self.id.on_route(endpoint);
         let mut wait = Wait::new(context.now(), held);
         if let Some(timeout) = context.site.table().limits(endpoint).timeout {
             wait.timeout_at = wait.since.checked_add(timeout);
             self.client.set_timeout(wait.timeout_at);
         }
-        self.state = State::AwaitingPlace(request, endpoint, wait);
+        self.state = State::Received(request, endpoint, wait);
     }
 
     /// Answers with the server's own refusal, in place of `start_handler` or `start_upload`.
@@ -261,8 +260,8 @@ impl Exchange {
     pub fn poll(&mut self, context: &mut Context) -> Need {
         let state = match self.take_state() {
             State::AwaitingRoutes(request, wait) => self.await_routes(request, wait, context),
-            State::AwaitingPlace(request, endpoint, wait) => {
-                self.await_place(request, endpoint, wait, context)
+            State::Received(request, endpoint, wait) => {
+                self.start_job(request, endpoint, wait, context)
             }
             State::Handling { wait, ticket, head } => {
                 self.await_handler(wait, ticket, head, context)
@@ -294,11 +293,11 @@ impl Exchange {
         mut wait: Wait,
         context: &mut Context,
     ) -> State {
-        let rejection = match wait.reason_to_stop(&self.client, context) {
+        let rejection = match wait.reason_to_stop(None, &self.client, context) {
             Some(CLIENT_GAVE_UP) => CLIENT_GAVE_UP,
             reason => match self.arrival.route(&mut request, context) {
                 Some(endpoint) => {
-                    self.places.clear();
+                    self.place = None;
                     return State::Receiving(request, endpoint);
                 }
                 // A server whose drain begins during start-up never gets its routes.
@@ -311,42 +310,26 @@ impl Exchange {
         self.refuse(rejection, Some(&request), context)
     }
 
-    /// Takes a place in each concurrency limit of the route, and then starts the handler's job. The
-    /// innermost comes first, so a request that waits for its own route holds no shared place.
-    fn await_place(
+    fn start_job(
         &mut self,
         request: Box<Request>,
         endpoint: EndpointId,
-        mut wait: Wait,
+        wait: Wait,
         context: &mut Context,
     ) -> State {
         let site = context.site;
-        let limits = site.table().limits(endpoint);
-        loop {
-            match self.places.last().map(Place::status) {
-                None | Some(PlaceStatus::Admitted) => {}
-                Some(PlaceStatus::Refused) => {
-                    return self.refuse(ROUTE_FULL, Some(&request), context);
-                }
-                Some(PlaceStatus::Waiting) => {
-                    let Some(rejection) = wait.reason_to_stop(&self.client, context) else {
-                        return State::AwaitingPlace(request, endpoint, wait);
-                    };
-                    self.leave_queues(None, wait.is_give_up(rejection, context.now()), context);
-                    return self.refuse(rejection, Some(&request), context);
-                }
-            }
-            let Some(&next) = limits.concurrency.get(self.places.len()) else { break };
-            self.places.push(site.route_limit(next).enter(|| context.waker(), context.now()));
-        }
-
         let head = wait.timeout_at.map(|_| Box::new(request.copy_head()));
-        // An upload waits for its client. The admin listener's pages are slow to build, and must not
-        // delay its probes.
-        let may_run_inline = limits.upload.is_none() && !site.is_admin();
-        let kind = JobKind::New { class: endpoint.index(), may_run_inline };
-        let ticket =
-            context.start_job(self.id, Job::Handle { request, endpoint, held: wait.held }, kind);
+        let job = Job::Handle { request, endpoint, held: wait.held };
+        let is_upload = site.table().limits(endpoint).upload.is_some();
+        let class = Class { is_paced_by_client: is_upload, ..Class::new(endpoint.index()) };
+        let limits = site.concurrency_limits(endpoint);
+        let mut ticket = None;
+        // The admin listener's pages are slow to build, and must not delay its probes.
+        if !is_upload && limits.is_empty() && !site.is_admin() && context.may_run_inline(class) {
+            context.run_inline(self.id, job, class);
+        } else {
+            (ticket, self.place) = context.submit(self.id, job, class, &limits);
+        }
         self.await_handler(wait, ticket, head, context)
     }
 
@@ -358,11 +341,12 @@ impl Exchange {
         head: Option<Box<Request>>,
         context: &mut Context,
     ) -> State {
-        if ticket.is_some()
-            && let Some(rejection) = wait.reason_to_stop(&self.client, context)
+        if let Some(queued) = ticket
+            && let Some(rejection) = wait.reason_to_stop(queued.expires(), &self.client, context)
         {
+            ticket = None;
             let is_give_up = wait.is_give_up(rejection, context.now());
-            if let Some(request) = self.leave_queues(ticket.take(), is_give_up, context) {
+            if let Some(request) = leave_queue(queued, is_give_up, context) {
                 return self.refuse(rejection, Some(&request), context);
             }
         }
@@ -372,23 +356,6 @@ impl Exchange {
             return self.refuse(HANDLER_TIMED_OUT, head.as_deref(), context);
         }
         State::Handling { wait, ticket, head }
-    }
-
-    /// Takes the handler's job out of the queue, and returns its request unless it has begun. The
-    /// order in which the queues serve depends on whether clients give up.
-    fn leave_queues(
-        &self,
-        ticket: Option<Ticket>,
-        is_give_up: bool,
-        context: &mut Context,
-    ) -> Option<Box<Request>> {
-        if is_give_up {
-            self.places.iter().for_each(|place| place.record_give_up(context.now()));
-        }
-        match context.withdraw(ticket?, is_give_up)? {
-            Job::Handle { request, .. } => Some(request),
-            Job::Continue(_) => None,
-        }
     }
 
     /// Takes the outcome of this exchange's job.
@@ -410,8 +377,16 @@ impl Exchange {
 
     fn accept_response(&mut self, outcome: Outcome, context: &mut Context) -> State {
         let (response, head, waited) = match outcome {
-            Outcome::Handled { response, head, waited } => (response, head, waited),
+            Outcome::Handled { response, head, reservation, waited } => {
+                drop(reservation);
+                (response, head, waited)
+            }
             Outcome::NotHandled(request, rejection) => {
+                let has_limit = |it| !context.site.table().limits(it).concurrency.is_empty();
+                let rejection = match rejection {
+                    QUEUE_FULL if self.arrival.endpoint.is_some_and(has_limit) => ROUTE_FULL,
+                    other => other,
+                };
                 return self.refuse(rejection, Some(&request), context);
             }
             Outcome::Continued(_) => unreachable!("the job was the handler"),
@@ -420,15 +395,17 @@ impl Exchange {
             let bytes = Source::weight(&response.body, self.owns_socket, context);
             self.response_weight = context.site.budget.weigh_response(bytes);
         }
-        // A client may repeat a safe request, so a refusal hides no effect from it.
-        if self.response_weight > 0
-            && !context.may_grow(self.response_weight)
-            && self.arrival.is_safe()
-        {
-            self.response_weight = 0;
-            CleanUp::keep_response(&mut self.clean_up, response);
-            self.remains(Ending::replaced_by(NO_MEMORY.status), None).finish(context);
-            return self.refuse(NO_MEMORY, head.as_deref(), context);
+        if self.response_weight > 0 && !context.may_grow(self.response_weight) {
+            // A client may repeat a safe request, so a refusal hides no effect from it.
+            if self.arrival.is_safe() {
+                self.response_weight = 0;
+                CleanUp::keep_response(&mut self.clean_up, response);
+                self.remains(Ending::replaced_by(NO_MEMORY.status), None).finish(context);
+                return self.refuse(NO_MEMORY, head.as_deref(), context);
+            }
+            if let Some(endpoint) = self.arrival.endpoint {
+                context.site.budget.record_overdraft(endpoint);
+            }
         }
         self.arrival.record_answer(response.status(), waited, &self.client, context);
         State::Answered(response)
@@ -506,10 +483,9 @@ impl Exchange {
     pub fn end(mut self, is_complete: bool, unsent: usize, context: &mut Context) {
         self.arrival.end_traffic(context);
         let job = match self.take_state() {
-            State::AwaitingPlace(..) => self.leave_queues(None, true, context).and(None),
             State::Handling { wait, ticket: None, .. } => Some(wait.held),
-            State::Handling { wait, ticket, .. } => {
-                self.leave_queues(ticket, true, context).is_none().then_some(wait.held)
+            State::Handling { wait, ticket: Some(ticket), .. } => {
+                leave_queue(ticket, true, context).is_none().then_some(wait.held)
             }
             State::Answered(response) => {
                 CleanUp::keep_response(&mut self.clean_up, response);
@@ -518,7 +494,10 @@ impl Exchange {
             State::Sending(source) => {
                 source.end(&mut self.clean_up).then_some(self.response_weight)
             }
-            State::AwaitingRoutes(..) | State::Receiving(..) | State::AwaitingBuiltin(_) => None,
+            State::AwaitingRoutes(..)
+            | State::Receiving(..)
+            | State::Received(..)
+            | State::AwaitingBuiltin(_) => None,
         };
         if job.is_some() || self.clean_up.is_some() {
             let ending = Ending::new(is_complete, self.body_bytes.saturating_sub(unsent as u64));
@@ -526,13 +505,13 @@ impl Exchange {
         }
     }
 
-    /// Splits off the user's values and the places, and the job if there is one.
+    /// Splits off the user's values and the place, and the job if there is one.
     fn remains(&mut self, ending: Ending, job: Option<usize>) -> Remains {
         Remains {
             id: self.id,
             arrival: self.arrival.clone(),
             client: self.client.clone(),
-            places: std::mem::take(&mut self.places),
+            place: self.place.take(),
             clean_up: self.clean_up.take(),
             job,
             ending,
@@ -554,7 +533,7 @@ impl Exchange {
     /// Whether something depends on when the last byte is written. If not, the exchange may end as soon
     /// as its response is in the connection's buffer.
     pub(super) fn must_see_last_byte(&self) -> bool {
-        self.clean_up.is_some() || !self.places.is_empty()
+        self.clean_up.is_some() || self.place.is_some()
     }
 
     /// The schedule of a subscription. The connection needs it for as long as it lingers.
@@ -575,7 +554,7 @@ impl Exchange {
     pub fn summary(&self) -> Summary {
         let (kind, ticket) = match &self.state {
             State::Receiving(..) => (WorkKind::Receiving, None),
-            State::AwaitingRoutes(..) | State::AwaitingPlace(..) => (WorkKind::Queued, None),
+            State::AwaitingRoutes(..) | State::Received(..) => (WorkKind::Queued, None),
             State::Handling { ticket, .. } => (WorkKind::Running, *ticket),
             State::AwaitingBuiltin(_) => (WorkKind::Idle, None),
             State::Answered(_) | State::Sending(_) => {
@@ -583,6 +562,15 @@ impl Exchange {
             }
         };
         Summary { ticket, ..self.arrival.summary(kind, &self.client) }
+    }
+}
+
+/// Takes a handler's job out of the queue, and returns its request unless it has begun. The order in
+/// which the queue serves depends on whether clients give up.
+fn leave_queue(ticket: Ticket, is_give_up: bool, context: &mut Context) -> Option<Box<Request>> {
+    match context.withdraw(ticket, is_give_up)? {
+        Job::Handle { request, .. } => Some(request),
+        Job::Continue(_) => None,
     }
 }
 
@@ -596,8 +584,14 @@ impl Wait {
         Self { since, timeout_at: None, held, is_half_closed: false }
     }
 
-    /// Why a request whose handler has not begun is to be refused now, if it is.
-    fn reason_to_stop(&mut self, client: &Client, context: &mut Context) -> Option<Rejection> {
+    /// Why a request whose handler has not begun is to be refused now, if it is. The queue may have
+    /// said when its ticket `expires`.
+    fn reason_to_stop(
+        &mut self,
+        expires: Option<Instant>,
+        client: &Client,
+        context: &mut Context,
+    ) -> Option<Rejection> {
         if client.left() && !self.is_half_closed {
             if context.now() >= self.since + HALF_CLOSE_WITHIN {
                 return Some(CLIENT_GAVE_UP);
@@ -608,7 +602,7 @@ impl Wait {
         if !context.site.may_start_handler() {
             Some(STOPPING)
         } else {
-            let ends = self.timeout_at.map_or(queue_ends, |at| at.min(queue_ends));
+            let ends = self.timeout_at.into_iter().chain(expires).fold(queue_ends, Instant::min);
             context.is_past(Timer::Queue, ends).then_some(QUEUE_TIMED_OUT)
         }
     }

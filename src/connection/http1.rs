@@ -24,7 +24,7 @@ use super::timers::Timer;
 use crate::app::{Head, Rejection, Request, Response};
 use crate::http1::{Codec, Encoder, Piece, ResponseContext};
 use crate::lifecycle::WorkKind;
-use crate::runtime::{JobKind, Next};
+use crate::runtime::{Class, Next};
 
 /// How long a connection has to send a head before it can be closed to make room.
 pub(crate) const TIME_FOR_HEAD: Duration = Duration::from_millis(20);
@@ -178,15 +178,12 @@ impl Http1 {
         if let Verdict::Routed(endpoint) = verdict
             && site.table().limits(endpoint).never_make_a_request_wait()
             && !site.is_admin()
-            && context.may_run_inline()
+            && context.may_run_inline(Class::new(endpoint.index()))
             && let Some(body) = self.codec.take_whole_body(body_limit(endpoint, site))
         {
             request.set_body(body);
-            let (id, kind) = (
-                context.new_job_id(),
-                JobKind::New { class: endpoint.index(), may_run_inline: true },
-            );
-            context.start_job(id, Job::Handle { request, endpoint, held }, kind);
+            let id = context.new_job_id().on_route(endpoint);
+            context.run_inline(id, Job::Handle { request, endpoint, held }, Class::new(id.route));
             self.serving = Serving::Inline(id, arrival);
             return WAIT;
         }

@@ -9,7 +9,8 @@ use http::Method;
 use super::rejections::{CLIENT_GAVE_UP, NO_MEMORY, QUEUE_FULL, STOPPING};
 use super::site::Site;
 use crate::app::{
-    Body, EndpointId, FileBody, Peer, Rejection, Request, Response, drop_catching_panic,
+    Body, EndpointId, FileBody, Peer, Rejection, Request, Reservation, Response,
+    drop_catching_panic,
 };
 
 /// Up to this size, a body is copied behind its head, and pipelined responses share a write.
@@ -20,11 +21,19 @@ const LONG_WAIT: Duration = Duration::from_micros(500);
 
 /// Tells which part of a connection a job belongs to. Later ids compare as greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct JobId(u64);
+pub(crate) struct JobId {
+    number: u64,
+    /// The index of the route whose turns in the queue the job takes.
+    pub(super) route: usize,
+}
 
 impl JobId {
     pub(super) fn next(self) -> Self {
-        Self(self.0 + 1)
+        Self { number: self.number + 1, route: 0 }
+    }
+
+    pub(super) fn on_route(self, endpoint: EndpointId) -> Self {
+        Self { route: endpoint.index(), ..self }
     }
 }
 
@@ -44,6 +53,9 @@ pub(crate) enum Outcome {
         response: Response,
         /// A copy of the head, if the response may have to be replaced by a refusal.
         head: Option<Box<Request>>,
+        /// What the request's decoded body was charged. It stands in for the response, which may be
+        /// as large, until the connection has charged that.
+        reservation: Option<Box<dyn Reservation>>,
         /// How long the job was in the queue.
         waited: Duration,
     },
@@ -58,8 +70,13 @@ pub(crate) trait Continuation: Any + Send {
     /// It must not panic.
     fn run(&mut self, site: &Site);
 
-    /// Whether it is usually quick.
+    /// Whether it may run inline, if the jobs of its class turn out to be quick.
     fn may_run_inline(&self) -> bool;
+
+    /// Whether a client can keep it on its worker for as long as it likes.
+    fn is_paced_by_client(&self) -> bool {
+        false
+    }
 }
 
 impl Outcome {
@@ -76,7 +93,7 @@ impl Job {
     pub(super) fn run(self, site: &Site, waited: Duration) -> Outcome {
         match self {
             Self::Handle { request, endpoint, held } => {
-                match reason_not_to_handle(&request, held, site, waited) {
+                match reason_not_to_handle(&request, endpoint, held, site, waited) {
                     Some(rejection) => Outcome::NotHandled(request, rejection),
                     None => handle(request, endpoint, site, waited),
                 }
@@ -106,6 +123,7 @@ impl Job {
 
 fn reason_not_to_handle(
     request: &Request,
+    endpoint: EndpointId,
     held: usize,
     site: &Site,
     waited: Duration,
@@ -117,7 +135,7 @@ fn reason_not_to_handle(
         Some(CLIENT_GAVE_UP)
     } else if !site.may_start_handler() {
         Some(STOPPING)
-    } else if !request.method().is_safe() && site.budget.is_overdrawn(held) {
+    } else if !request.method().is_safe() && site.budget.is_overdrawn_by(endpoint, held) {
         // The response to such a request can't be withheld once its handler has run.
         Some(NO_MEMORY)
     } else {
@@ -136,8 +154,9 @@ fn handle(
         load_small_body(&mut response.body);
     }
     let head = small_body(&response).is_none().then(|| Box::new(request.copy_head()));
+    let reservation = request.take_reservation();
     drop_catching_panic("an extension of a request", request);
-    Outcome::Handled { response, head, waited }
+    Outcome::Handled { response, head, reservation, waited }
 }
 
 /// The body, if it is small and dropping it runs none of the user's code.

@@ -47,7 +47,6 @@ pub(crate) use count::OpenListener;
 pub(crate) use exchange::{Exchange, Need};
 pub(crate) use http1::TIME_FOR_HEAD;
 pub(crate) use job::{Continuation, JobId, Outcome, SMALL_BODY};
-pub(crate) use limit::{Place, PlaceStatus};
 pub(crate) use output::Output;
 pub(crate) use pipe::Pipe;
 pub(crate) use protocol::{

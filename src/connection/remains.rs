@@ -8,19 +8,19 @@ use super::arrival::Arrival;
 use super::client::Client;
 use super::context::{Context, Link};
 use super::job::{Continuation, JobId, Outcome};
-use super::limit::Place;
 use super::protocol::Leftover;
 use super::site::Site;
 use super::summary::Summary;
 use crate::app::{Body, EndCallbacks, Ending, Response, drop_catching_panic};
 use crate::lifecycle::WorkKind;
+use crate::runtime::Place;
 
 pub(crate) struct Remains {
     pub(super) id: JobId,
     pub(super) arrival: Arrival,
     pub(super) client: Arc<Client>,
-    /// Its places in the limits of its route, which it keeps until its job has ended.
-    pub(super) places: Vec<Place>,
+    /// Its place in the limits of its route, which it keeps until its job has ended.
+    pub(super) place: Option<Place>,
     /// Set while a job runs, with the memory that the job holds for the request.
     pub(super) job: Option<usize>,
     pub(super) clean_up: Option<Box<CleanUp>>,
@@ -119,7 +119,7 @@ impl Leftover for Remains {
             Some(Outcome::Continued(work)) if (&*work as &dyn Any).is::<CleanUp>() => {}
             Some(Outcome::Continued(work)) => CleanUp::keep(&mut self.clean_up, Box::new(work)),
         }
-        self.places.clear();
+        self.place = None;
         let mut clean_up = self.clean_up.take()?;
         clean_up.ending = Some(self.ending);
         context.continue_with(self.id, clean_up);

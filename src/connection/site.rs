@@ -10,10 +10,11 @@ use super::limit::Limit;
 use super::protocol::Protocols;
 use super::subscribers::Subscribers;
 use super::warnings::Warnings;
-use crate::app::{Rejection, Request, Response, Table};
+use crate::app::{EndpointId, Rejection, Request, Response, Table};
 use crate::config::{Limits, TrustedProxies};
 use crate::lifecycle::{Observer, ShutdownView, State};
 use crate::os::ListenerRole;
+use crate::runtime::ConcurrencyLimit;
 
 /// The app's listeners are one site, and the admin listener is another. They share no limit, so
 /// nothing that the app's clients do can delay an admin call.
@@ -25,8 +26,6 @@ pub(crate) struct Site {
     pub budget: Arc<Budget>,
     pub subscribers: Arc<Subscribers>,
     pub protocols: Protocols,
-    /// The callbacks of upgraded connections get half of the workers, and leave the rest to requests.
-    pub callbacks: Arc<Limit>,
     /// Watchers of readiness never close by themselves, so they get only half of the connections.
     pub(super) watchers: Arc<Limit>,
     /// The requests that wait for the end of start-up.
@@ -35,13 +34,7 @@ pub(crate) struct Site {
     pub(super) builtins: Builtins,
     pub(super) observer: Option<Arc<dyn Observer>>,
     role: ListenerRole,
-    routes: OnceLock<Routes>,
-}
-
-struct Routes {
-    table: Table,
-    /// One for each router that has a concurrency limit.
-    limits: Vec<Arc<Limit>>,
+    routes: OnceLock<Table>,
 }
 
 pub(crate) struct SiteSetup {
@@ -76,9 +69,8 @@ impl Site {
         Arc::new(Self {
             connections: ConnectionCount::new(limits.loops, setup.acceptor_waker, shutdown.clone()),
             subscribers: Subscribers::new(budget.clone()),
-            callbacks: Limit::new(limits.workers.div_ceil(2), usize::MAX),
-            watchers: Limit::new(limits.connections.div_ceil(2), 0),
-            early_requests: Limit::new(limits.queued, 0),
+            watchers: Limit::new(limits.connections.div_ceil(2)),
+            early_requests: Limit::new(limits.queued),
             routes: OnceLock::new(),
             role: setup.role,
             warnings: setup.warnings,
@@ -94,17 +86,14 @@ impl Site {
 
     /// Returns false if it already has its routes.
     pub fn set_routes(&self, table: Table) -> bool {
-        // Each request that waits holds a connection, and one route must not get them all.
-        let max_waiting = self.limits.queued.min(self.limits.connections.div_ceil(4));
-        let limits = table.concurrency_limits().iter().map(|&max| Limit::new(max, max_waiting));
         if let Some(observer) = &self.observer {
             observer.routes_set(&table);
         }
-        self.routes.set(Routes { limits: limits.collect(), table }).is_ok()
+        self.routes.set(table).is_ok()
     }
 
     pub fn routes(&self) -> Option<&Table> {
-        self.routes.get().map(|routes| &routes.table)
+        self.routes.get()
     }
 
     /// The routes, for a request that has been routed.
@@ -112,8 +101,11 @@ impl Site {
         self.routes().expect("only the routes give a request its endpoint")
     }
 
-    pub(super) fn route_limit(&self, index: usize) -> &Arc<Limit> {
-        &self.routes.get().expect("only the routes have limits").limits[index]
+    /// The concurrency limits of the routers around an endpoint.
+    pub(super) fn concurrency_limits(&self, endpoint: EndpointId) -> Vec<ConcurrencyLimit> {
+        let table = self.table();
+        let limit = |&id: &usize| ConcurrencyLimit { id, places: table.concurrency_limits()[id] };
+        table.limits(endpoint).concurrency.iter().map(limit).collect()
     }
 
     /// The response that refuses `request`, with the headers that the app adds to refusals.

@@ -295,6 +295,10 @@ impl Continuation for WriteAll {
         }
     }
 
+    fn is_paced_by_client(&self) -> bool {
+        true
+    }
+
     fn may_run_inline(&self) -> bool {
         false
     }

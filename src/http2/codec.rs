@@ -35,6 +35,8 @@ pub(crate) struct Codec {
     input_size: usize,
     is_blocked: bool,
     may_have_resets: bool,
+    /// The streams that h2 has passed on, or that are known to have been turned away.
+    streams_seen: u64,
 }
 
 #[expect(clippy::large_enum_variant, reason = "a connection is open for nearly all of its life")]
@@ -74,6 +76,7 @@ impl Codec {
             input_size: 0,
             is_blocked: false,
             may_have_resets: false,
+            streams_seen: 0,
         }
     }
 
@@ -121,6 +124,15 @@ impl Codec {
         std::mem::take(&mut self.may_have_resets)
     }
 
+    /// Whether h2 has turned a request away by itself since the last call. It tells nobody when it does.
+    pub fn take_has_turned_away(&mut self) -> bool {
+        let has_caught_up = self.unread == 0 && !self.is_blocked && self.frames.partial.is_none();
+        let opened = self.frames.streams_opened;
+        has_caught_up
+            && self.is_open()
+            && std::mem::replace(&mut self.streams_seen, opened) < opened
+    }
+
     /// Acts on the input, and appends frames to `output` if there is one.
     pub fn poll(
         &mut self,
@@ -166,6 +178,7 @@ impl Codec {
                 SessionState::Open(session) => match session.poll_accept(task) {
                     Poll::Pending => return None,
                     Poll::Ready(Some(Ok((request, respond)))) => {
+                        self.streams_seen += 1;
                         let responder = Responder::new(respond, request.method() == Method::HEAD);
                         let (head, body) = request::split(request);
                         return Some(Event::Stream(NewStream { head, body, responder }));

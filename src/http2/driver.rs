@@ -37,6 +37,11 @@ const STREAMS_WHEN_FULL: usize = 2 * MAX_STREAMS;
 /// About what a stream takes here and in h2, apart from the bytes of its request and response.
 const STREAM_SIZE: usize = 1 << 10;
 
+const ODD_REQUEST: &str = ". A target that is not UTF-8 or a control character in a header does this, \
+    and closes the whole connection, so have a proxy speak HTTP/1.1 to the server";
+const TURNED_AWAY: &str = "an HTTP/2 request was turned away before it was routed: it was malformed, \
+    as with an unescaped `\"` in its target, or over the limit on streams or on a head's size";
+
 pub(super) struct Http2 {
     codec: Codec,
     output: Output,
@@ -260,9 +265,14 @@ impl Http2 {
             }
             Event::Failed(error) => {
                 let cause = "a client broke the rules of HTTP/2";
-                site.warnings.warn(cause, format_args!("{}: {error}", context.client()), now);
+                let hint =
+                    if error.reason() == Some(Reason::PROTOCOL_ERROR) { ODD_REQUEST } else { "" };
+                site.warnings.warn(cause, format_args!("{}: {error}{hint}", context.client()), now);
             }
         });
+        if self.codec.take_has_turned_away() {
+            context.warn(TURNED_AWAY, "from ");
+        }
         self.has_had_stream |= !self.streams.is_empty();
         self.owes_nothing &= self.streams.is_empty();
     }

@@ -1,5 +1,5 @@
 //! Tells where frames end and whether a request's head has begun to arrive, which h2 keeps to itself.
-//! It reads only the length, type and flags of each frame (RFC 9113 §4.1), and leaves all checks to h2.
+//! It reads only the header of each frame (RFC 9113 §4.1), and leaves all checks to h2.
 
 use std::time::Instant;
 
@@ -26,6 +26,9 @@ pub(super) struct FrameTracker {
     /// The current frame is the last of a head.
     ends_head: bool,
     pub partial: Option<PartialHead>,
+    last_stream: u32,
+    /// How many streams the client has opened. Trailers open none.
+    pub streams_opened: u64,
 }
 
 /// A head that is not yet whole. Until it is, the client can send nothing else on the connection.
@@ -56,6 +59,8 @@ impl FrameTracker {
             payload_left: PREFACE_LENGTH,
             ends_head: false,
             partial: None,
+            last_stream: 0,
+            streams_opened: 0,
         }
     }
 
@@ -84,7 +89,12 @@ impl FrameTracker {
     }
 
     fn begin_frame(&mut self, now: Instant) {
-        let [high, middle, low, kind, flags, ..] = self.header;
+        let [high, middle, low, kind, flags, stream @ ..] = self.header;
+        let stream = u32::from_be_bytes(stream) & (u32::MAX >> 1);
+        if kind == HEADERS && stream > self.last_stream {
+            self.last_stream = stream;
+            self.streams_opened += 1;
+        }
         self.filled = 0;
         self.payload_left = u32::from_be_bytes([0, high, middle, low]) as usize;
         if matches!(kind, HEADERS | CONTINUATION) {

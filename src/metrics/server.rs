@@ -119,7 +119,7 @@ fn show_load(app: &Frontend, page: &mut Page) {
         ("lameduck_connections", "Open connections, without the admin's.", connections.open()),
         ("lameduck_max_connections", "The most connections at once.", limits.connections),
         ("lameduck_busy_workers", "Threads that are in the app's code.", load.running),
-        ("lameduck_max_workers", "The most busy workers at once.", limits.workers),
+        ("lameduck_max_workers", "The most busy workers, without the reserve.", limits.workers),
         ("lameduck_queue_depth", "Requests that wait for a worker.", load.waiting),
         ("lameduck_max_queue_depth", "The most requests that may wait.", limits.queued),
     ] {

@@ -13,6 +13,11 @@ use super::socket::{self, KernelSocket};
 use super::socket_file::SocketFile;
 use crate::config::{Address, readable_error};
 
+/// About the most that the kernel takes for a client beyond what it can send. It would otherwise hold
+/// megabytes for each one that does not read. Bytes in flight don't count, so no fast link is slowed.
+#[cfg(target_os = "linux")]
+const MOST_UNSENT: u32 = 128 << 10;
+
 /// Room for a burst of connections. The kernel caps it at `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
 
@@ -130,8 +135,11 @@ impl Listener {
         let address = local_address(&socket)?;
         socket.set_nonblocking(true)?;
         if address.tcp().is_some() {
-            // Accepted sockets inherit this, which saves a system call for each.
+            // Accepted sockets inherit these, which saves system calls for each.
             socket.set_tcp_nodelay(true)?;
+            // Some sandboxes lack this option, and the server works without it.
+            #[cfg(target_os = "linux")]
+            let _ = socket.set_tcp_notsent_lowat(MOST_UNSENT);
         }
         Ok(Self(Arc::new(Open {
             socket,

@@ -11,6 +11,7 @@
 //! - `jobs` asks systemd whether a SIGTERM is for a stop or for a restart.
 
 mod background;
+mod cgroup;
 pub(crate) mod descriptors;
 mod handover;
 pub(crate) mod inherited;
@@ -32,6 +33,7 @@ pub(crate) mod sys;
 mod systemd;
 mod transport;
 
+pub(crate) use cgroup::memory_limit;
 pub(crate) use listener::{Accepted, Listen, Listener, ListenerHandle, ListenerRole};
 pub(crate) use listeners::AppSocket;
 pub(crate) use notify::NotifySocket;

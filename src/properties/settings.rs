@@ -76,7 +76,7 @@ fn check(config: Config) {
     assert!(order.is_sorted(), "{timing:?}");
 
     // Counting the CPUs would take longer than all the rest.
-    let limits = config.loops(1).limits(1024);
+    let limits = config.loops(1).limits(1024, None);
     assert!(limits.body <= limits.buffered && limits.workers > 0 && limits.connections > 0);
     let timeouts = [limits.timeouts.header, limits.timeouts.stall, limits.timeouts.idle];
     assert!(timeouts.iter().all(|timeout| !timeout.is_zero()));

@@ -69,6 +69,10 @@ impl Concurrency {
         self.started_since_sample = true;
     }
 
+    pub fn add_overdue_job(&mut self) {
+        self.overdue += 1;
+    }
+
     pub fn job_finished(&mut self, took: Duration, was_overdue: bool) {
         if was_overdue {
             self.overdue -= 1;

@@ -9,7 +9,10 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use mio::Token;
 
-use super::inline_slot::{InlineSlot, LONGEST_SCORED};
+use super::class::Class;
+use super::inline_slot::InlineSlot;
+use super::job_queue::RunId;
+use super::job_times::JobTimes;
 use super::mailbox::Mailbox;
 use super::primitives::{Mutex, MutexGuard, lock};
 use super::scheduler::{Message, Scheduler};
@@ -42,8 +45,11 @@ pub(crate) struct EventLoop<T: Task> {
 struct LoopState<T: Task> {
     tasks: TaskTable<T, T::Output>,
     local: T::Local,
-    /// The task whose job was the last to run inline.
-    inline_task: Token,
+    job_times: JobTimes,
+    /// The task and the class of the last job to run inline.
+    inline_job: (Token, Class),
+    /// The inline jobs that have lost the role and still run, by their numbers in the slot.
+    taken_over: Vec<(u64, RunId)>,
     /// New tasks. They are watched from just before the next poll, so one that is served and closed
     /// in its first round costs no registration.
     unwatched: Vec<Token>,
@@ -63,8 +69,10 @@ pub(super) struct Round {
     pub has_queued_jobs: bool,
     /// A task that becomes due during this round waits for the next.
     turns_left: usize,
-    /// The latest inline job: its task, its number in the slot, and how many that task had in a row.
+    /// The latest inline job: its task, its class, its number in the slot, and how many that task had
+    /// in a row.
     inline_task: Token,
+    pub inline_class: Class,
     pub inline_sequence: u64,
     inline_streak: usize,
 }
@@ -90,6 +98,7 @@ impl Round {
             has_queued_jobs: false,
             turns_left: turns,
             inline_task: Token(0),
+            inline_class: Class::default(),
             inline_sequence: 0,
             inline_streak: 0,
         }
@@ -106,7 +115,9 @@ impl<T: Task> EventLoop<T> {
         let state = LoopState {
             tasks: TaskTable::default(),
             local,
-            inline_task: Token(0),
+            job_times: JobTimes::default(),
+            inline_job: (Token(0), Class::default()),
+            taken_over: Vec::new(),
             unwatched: Vec::new(),
             catching_up: Vec::new(),
             received: Vec::new(),
@@ -127,6 +138,12 @@ impl<T: Task> EventLoop<T> {
         self.mailbox().send(Message::Add(Box::new(task)));
     }
 
+    /// Lets a class run inline from its first job on.
+    #[cfg(test)]
+    pub(super) fn assume_quick(&self, class: Class) {
+        lock(&self.state).job_times.record(class, Duration::ZERO);
+    }
+
     /// Shows each task to `visit`. The loop stands still meanwhile.
     pub fn for_each_connection(&self, mut visit: impl FnMut(Token, &T)) {
         lock(&self.state).tasks.iter().for_each(|(token, task)| visit(token, task));
@@ -140,7 +157,8 @@ impl<T: Task> EventLoop<T> {
 
     /// Makes every task due that has an event, mail or an expired timer.
     pub(super) fn gather_news(&self, events: &[(Token, Readiness)], now: Instant) -> Round {
-        let LoopState { tasks, unwatched, catching_up, received, .. } = &mut *lock(&self.state);
+        let LoopState { tasks, job_times, unwatched, catching_up, received, .. } =
+            &mut *lock(&self.state);
         for &(token, readiness) in events {
             if let Some(task) = tasks.schedule(token) {
                 task.record(readiness);
@@ -152,7 +170,12 @@ impl<T: Task> EventLoop<T> {
                 Message::Add(task) => unwatched.push(tasks.insert(task)),
                 Message::Wake(token) => _ = tasks.schedule(token),
                 Message::WakeAll => tasks.schedule_all(),
-                Message::Output(token, output) => tasks.schedule_output(token, output),
+                Message::Output(token, output, time) => {
+                    if let Some((class, took)) = time {
+                        job_times.record(class, took);
+                    }
+                    tasks.schedule_output(token, output);
+                }
                 Message::CatchUp(sender) => catching_up.push((sender, POLLS_TO_CATCH_UP)),
             }
         }
@@ -201,7 +224,7 @@ impl<T: Task> EventLoop<T> {
     /// Gives one task a turn, carries out what it asks for at the end, and returns its inline job.
     fn give_turn(
         &self,
-        LoopState { tasks, local, .. }: &mut LoopState<T>,
+        LoopState { tasks, local, job_times, .. }: &mut LoopState<T>,
         token: Token,
         output: Option<T::Output>,
         round: &mut Round,
@@ -211,7 +234,8 @@ impl<T: Task> EventLoop<T> {
         if has_expired {
             task.record(MAY_BE_READY);
         }
-        let mut turn = Turn { scheduler: &self.scheduler, round, token, inline_job: None };
+        let mut turn =
+            Turn { scheduler: &self.scheduler, job_times, round, token, inline_job: None };
         match task.advance(output, local, &mut turn) {
             Next::Wait if turn.has_inline_job() => {}
             Next::Wait => {
@@ -227,7 +251,7 @@ impl<T: Task> EventLoop<T> {
 
     /// Unlocks the loop for an inline job. From here on the monitor can give the role away.
     fn begin_inline(&self, mut state: MutexGuard<'_, LoopState<T>>, round: &mut Round) {
-        state.inline_task = round.inline_task;
+        state.inline_job = (round.inline_task, round.inline_class);
         round.inline_sequence = self.slot().begin_job();
         round.inline_streak += 1;
         drop(state);
@@ -247,7 +271,7 @@ impl<T: Task> EventLoop<T> {
             return Err(RoleLost(output));
         }
         if let Some(took) = took {
-            self.slot().record_time(took);
+            state.job_times.record(round.inline_class, took);
         }
         if round.inline_streak == LONGEST_STREAK {
             state.tasks.schedule_output(round.inline_task, Box::new(output));
@@ -261,37 +285,51 @@ impl<T: Task> EventLoop<T> {
 
     /// Ends the round of a thread that has become a worker.
     pub(super) fn finish_without_role(&self, round: Round, output: T::Output, now: Instant) {
-        self.scheduler.pool.release_permit();
-        self.deliver(round.inline_task, output, now);
+        let mut state = lock(&self.state);
+        let index = state.taken_over.iter().position(|(it, _)| *it == round.inline_sequence);
+        let (_, id) = state.taken_over.swap_remove(index.expect("a take-over leaves its record"));
+        state.job_times.end_take_over(round.inline_class);
+        drop(state);
+        self.scheduler.pool.finish(id, now);
+        self.deliver(round.inline_task, output, None, now);
     }
 
     /// Gives the role to another thread, if the loop is still in the inline job that gave `sequence`.
     /// Returns whether it did.
-    pub(super) fn give_role_away(&self, sequence: u64) -> bool {
+    pub(super) fn give_role_away(&self, sequence: u64, now: Instant) -> bool {
         let mut state = lock(&self.state);
         if !self.slot().take_role(sequence) {
             return false;
         }
         // The task may have held back earlier output, which must not wait for a slow job.
-        let token = state.inline_task;
+        let (token, class) = state.inline_job;
         state.tasks.schedule(token);
-        drop(state);
-        self.slot().record_time(LONGEST_SCORED);
-        self.scheduler.pool.hand_over(self.index);
+        state.job_times.begin_take_over(class);
+        let id = self.scheduler.pool.hand_over(self.index, class, now);
+        state.taken_over.push((sequence, id));
         true
     }
 
     /// Gives a worker's output to its task. If the loop is free, the turn is given on this thread,
     /// which saves waking another. Jobs that it queues need no wake-up, because this thread looks for
-    /// a duty next.
-    pub(super) fn deliver(&self, token: Token, output: T::Output, now: Instant) {
+    /// a duty next. `time` is the job's class and how long it ran.
+    pub(super) fn deliver(
+        &self,
+        token: Token,
+        output: T::Output,
+        time: Option<(Class, Duration)>,
+        now: Instant,
+    ) {
         let mut state = match self.state.try_lock() {
             Ok(state) => state,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => {
-                return self.mailbox().send(Message::Output(token, Box::new(output)));
+                return self.mailbox().send(Message::Output(token, Box::new(output), time));
             }
         };
+        if let Some((class, took)) = time {
+            state.job_times.record(class, took);
+        }
         let first_timer = state.tasks.first_timer();
         let mut round = Round { permit: Permit::Unavailable, ..Round::new(self.index, 0, now) };
         self.give_turn(&mut state, token, Some(output), &mut round);

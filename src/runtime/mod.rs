@@ -10,7 +10,8 @@
 //! There is one pool of threads. Polling a loop is a *role* that one thread holds at a time, and the
 //! other threads are workers. Handing a quick job to a worker costs more than running it, so the
 //! polling thread runs it itself (*inline*). If the job turns out to be slow, the monitor gives the
-//! role to another thread.
+//! role to another thread. All other jobs go through one queue, `job_queue/`, in which each route has
+//! its own *classes*.
 //!
 //! | Part | What it is |
 //! |---|---|
@@ -28,7 +29,7 @@
 //! |---|---|
 //! | A loop's `Poller` and its `Round` | The thread that holds the role. |
 //! | The acceptors | The thread that holds the role of the first loop. |
-//! | A loop's tasks, timers and `Local` | Any thread that holds the loop's lock. The polling thread releases it while it polls and while it runs a job. |
+//! | A loop's tasks, timers, `JobTimes` and `Local` | Any thread that holds the loop's lock. The polling thread releases it while it polls and while it runs a job. |
 //! | A loop's `InlineSlot` | Written under the loop's lock, and read without. |
 //! | The queue, the permits and the idle threads | Any thread that holds the pool's lock. |
 //! | A loop's `Mailbox` | Any thread, at any time. |
@@ -37,11 +38,13 @@
 //! holds the locks of two loops.
 
 mod alarm;
+mod class;
 mod concurrency;
 mod dispatch;
 mod event_loop;
 mod inline_slot;
 mod job_queue;
+mod job_times;
 mod mailbox;
 #[cfg(test)]
 mod model_checks;
@@ -52,6 +55,7 @@ mod primitives;
 #[expect(clippy::module_inception, reason = "the file is named after its type")]
 mod runtime;
 mod scheduler;
+mod shares;
 mod task;
 mod task_table;
 #[cfg(any(test, fuzzing))]
@@ -60,11 +64,10 @@ pub(crate) mod threadless;
 mod threads;
 mod wait_queue;
 
+pub(crate) use class::{Class, ConcurrencyLimit, Place};
 pub(crate) use event_loop::EventLoop;
-pub(crate) use job_queue::{JobKind, Ticket};
-pub(crate) use pool::PoolLimits;
+pub(crate) use job_queue::{PoolLimits, Ticket};
 pub(crate) use runtime::{AcceptOutcome, Acceptor, Runtime};
 pub(crate) use scheduler::Scheduler;
 pub(crate) use task::{Next, Task, Turn};
 pub(crate) use threads::{ThreadSetup, Threads};
-pub(crate) use wait_queue::{Arrival, WaitQueue};

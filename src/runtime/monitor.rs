@@ -43,26 +43,29 @@ pub(super) fn run<T: Task>(runtime: &Runtime<T>) {
             let before = std::mem::replace(seen, slot.sequence());
             loops_were_idle &= *seen == before && !InlineSlot::is_running(*seen);
         }
-        reassign_overdue_loops(runtime, &sequences);
+        let has_reassigned = reassign_overdue_loops(runtime, &sequences);
         let pool_needs_watching = pool.needs_watching();
         if pool_needs_watching {
             pool.adapt_limits(ThreadId::is_runnable, Instant::now());
         }
-        let is_calm = !pool_needs_watching && slots.iter().all(InlineSlot::has_no_slow_jobs);
+        let is_calm = !pool_needs_watching && !has_reassigned;
         calm_ticks = if is_calm { CALM_TICKS.min(calm_ticks + 1) } else { 0 };
     }
 }
 
-/// Hands over each loop that is still in the job that gave its entry of `sequences`.
-fn reassign_overdue_loops<T: Task>(runtime: &Runtime<T>, sequences: &[u64]) {
+/// Hands over each loop that is still in the job that gave its entry of `sequences`. Returns whether
+/// there was one.
+fn reassign_overdue_loops<T: Task>(runtime: &Runtime<T>, sequences: &[u64]) -> bool {
     if !sequences.iter().copied().any(InlineSlot::is_running) {
-        return;
+        return false;
     }
     thread::sleep(INLINE_TIME_LIMIT);
     let slots = &runtime.scheduler().inline_slots;
+    let mut has_reassigned = false;
     for ((event_loop, slot), &seen) in runtime.loops().iter().zip(slots).zip(sequences) {
         if InlineSlot::is_running(seen) && slot.sequence() == seen {
-            event_loop.give_role_away(seen);
+            has_reassigned |= event_loop.give_role_away(seen, Instant::now());
         }
     }
+    has_reassigned
 }

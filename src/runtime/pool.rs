@@ -11,8 +11,9 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::alarm::Alarm;
+use super::class::{Class, ConcurrencyLimit};
 use super::concurrency::Sample;
-use super::job_queue::{JobKind, JobQueue, RunId, Started, Ticket};
+use super::job_queue::{JobQueue, PoolLimits, RunId, Started, Ticket};
 use super::primitives::thread::{self, Thread};
 use super::primitives::{Mutex, MutexGuard, lock};
 use crate::os::ThreadId;
@@ -22,16 +23,6 @@ const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(10);
 
 /// Starts a thread that calls [`Pool::await_duty`] until that returns `None`.
 pub(super) type StartThread = Box<dyn Fn() -> io::Result<()> + Send + Sync>;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PoolLimits {
-    pub loops: usize,
-    /// The most jobs that run at once.
-    pub workers: usize,
-    /// The most new jobs that wait while every worker is busy.
-    pub queued: usize,
-    pub cpus: usize,
-}
 
 pub(super) struct Pool<T> {
     limits: PoolLimits,
@@ -82,7 +73,7 @@ impl<T> PoolState<T> {
 impl<T> Pool<T> {
     pub fn new(limits: PoolLimits, now: Instant) -> Self {
         let state = PoolState {
-            queue: JobQueue::new(limits.cpus),
+            queue: JobQueue::new(limits),
             start_thread: None,
             vacant_roles: (0..limits.loops).collect(),
             free_permits: 0,
@@ -115,29 +106,25 @@ impl<T> Pool<T> {
         Ok(())
     }
 
-    /// Queues a job. It wakes nobody: call [`Self::wake_worker`] after a round. `running_inline` jobs
-    /// are running that the pool did not start.
-    ///
-    /// Returns the job's ticket, and the job that a full queue has refused: either one that had
-    /// waited, or the new one, which then has no ticket.
+    /// Queues a job, as [`JobQueue::submit`] does. It wakes nobody: call [`Self::wake_worker`] after
+    /// a round.
     pub fn submit(
         &self,
         job: T,
-        kind: JobKind,
+        class: Class,
+        limits: &[ConcurrencyLimit],
         running_inline: usize,
         now: Instant,
     ) -> (Option<Ticket>, Option<T>) {
-        let queue = &mut lock(&self.state).queue;
-        let room = self.limits.workers.saturating_add(self.limits.queued);
-        let is_full = queue.waiting() + queue.running() + running_inline >= room;
-        let mut refused = None;
-        if is_full && matches!(kind, JobKind::New { .. }) {
-            refused = queue.evict_for(kind);
-            if refused.is_none() {
-                return (None, Some(job));
-            }
-        }
-        (Some(queue.push(job, kind, now)), refused)
+        lock(&self.state).queue.submit(job, class, limits, running_inline, now)
+    }
+
+    /// Passes a job's places in its concurrency limits on. If it still waits, it is dropped.
+    pub fn free_places(&self, ticket: Ticket) {
+        let mut state = lock(&self.state);
+        let job = state.queue.free_places(ticket);
+        self.wake_one(state);
+        drop(job);
     }
 
     /// Takes a job back, unless it has left the queue.
@@ -149,11 +136,14 @@ impl<T> Pool<T> {
         lock(&self.state).queue.is_waiting(ticket)
     }
 
-    /// Gives the polling role of a loop to the next free thread, ahead of every job.
-    pub fn hand_over(&self, loop_index: usize) {
+    /// Gives the polling role of a loop to the next free thread, ahead of every job. The inline job
+    /// that had it goes on under its round's permit, and ends with [`Self::finish`] like any other.
+    pub fn hand_over(&self, loop_index: usize, class: Class, now: Instant) -> RunId {
         let mut state = lock(&self.state);
+        let id = state.queue.adopt(class, now);
         state.vacant_roles.push(loop_index);
         self.wake_one(state);
+        id
     }
 
     /// Makes sure that a thread comes for the jobs that wait.
@@ -187,7 +177,8 @@ impl<T> Pool<T> {
     /// Starts a thread for jobs that lack only a permit. If the process can have no more threads, the
     /// jobs wait for those that it has.
     fn grow(&self, state: &mut PoolState<T>) {
-        let has_room = state.threads.saturating_sub(self.limits.loops) < self.limits.workers;
+        let PoolLimits { loops, workers, reserve, .. } = self.limits;
+        let has_room = state.threads.saturating_sub(loops) < workers.saturating_add(reserve);
         if has_room && state.queue.can_start() && !state.wake_in_flight {
             state.wake_in_flight = self.add_thread(state).is_ok();
         }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use mio::Token;
 
+use super::class::Class;
 use super::event_loop::{EventLoop, Round};
 use super::job_queue::RunId;
 use super::primitives::{Mutex, lock};
@@ -53,8 +54,7 @@ pub(super) struct Receipt {
     id: RunId,
     loop_index: usize,
     token: Token,
-    /// Whether jobs like it may run inline, so that its time tells whether they should.
-    is_scored: bool,
+    class: Class,
 }
 
 /// It has the highest bit set, which no task's token has. The highest token of all is the poller's.
@@ -147,18 +147,15 @@ impl<T: Task> Runtime<T> {
 
     /// Splits what the pool has given a worker into the job and the means to finish it.
     pub(super) fn begin_job(queued: QueuedJob<T>, id: RunId) -> (T::Job, Receipt) {
-        let QueuedJob { job, kind, loop_index, token } = queued;
-        (job, Receipt { id, loop_index, token, is_scored: kind.may_run_inline() })
+        let QueuedJob { job, class, loop_index, token } = queued;
+        (job, Receipt { id, loop_index, token, class })
     }
 
     /// Ends a queued job, and gives its output to its task.
     pub(super) fn finish_job(&self, receipt: Receipt, output: T::Output, now: Instant) {
-        let Receipt { id, loop_index, token, is_scored } = receipt;
+        let Receipt { id, loop_index, token, class } = receipt;
         let took = self.scheduler.pool.finish(id, now);
-        if is_scored {
-            self.scheduler.inline_slots[loop_index].record_time(took);
-        }
-        self.loops[loop_index].deliver(token, output, now);
+        self.loops[loop_index].deliver(token, output, Some((class, took)), now);
     }
 
     /// Closes a loop's tasks and, for the first loop, the listeners.

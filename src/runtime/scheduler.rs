@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use mio::Token;
 
+use super::class::{Class, ConcurrencyLimit, Place};
 use super::inline_slot::InlineSlot;
-use super::job_queue::{JobKind, Ticket};
+use super::job_queue::{PoolLimits, Ticket};
 use super::mailbox::Mailbox;
-use super::pool::{Load, Pool, PoolLimits};
+use super::pool::{Load, Pool};
 use super::task::Task;
 
 /// The part of a runtime that any thread can use without a loop's lock. It is made first, so that
@@ -25,7 +26,7 @@ pub(crate) struct Scheduler<T: Task> {
 /// A job in the pool, and the task that its output goes to.
 pub(super) struct QueuedJob<T: Task> {
     pub job: T::Job,
-    pub kind: JobKind,
+    pub class: Class,
     pub loop_index: usize,
     pub token: Token,
 }
@@ -35,9 +36,22 @@ pub(super) enum Message<T: Task> {
     Add(Box<T>),
     Wake(Token),
     WakeAll,
-    Output(Token, Box<T::Output>),
+    /// A job's output, with its class and its time if it has run.
+    Output(Token, Box<T::Output>, Option<(Class, Duration)>),
     /// The loop drops this sender once it has handled everything that had reached its sockets.
     CatchUp(Sender<()>),
+}
+
+/// Dropping it takes the pool's lock, so no job may hold one.
+struct PlacesOfJob<T: Task> {
+    scheduler: Arc<Scheduler<T>>,
+    ticket: Ticket,
+}
+
+impl<T: Task> Drop for PlacesOfJob<T> {
+    fn drop(&mut self) {
+        self.scheduler.pool.free_places(self.ticket);
+    }
 }
 
 impl<T: Task> Scheduler<T> {
@@ -50,15 +64,24 @@ impl<T: Task> Scheduler<T> {
     }
 
     /// Queues a job. If the queue is full, the job that it refuses gets its output at once.
-    pub(super) fn submit(&self, queued: QueuedJob<T>, now: Instant) -> Option<Ticket> {
-        let kind = queued.kind;
+    pub(super) fn submit(
+        &self,
+        queued: QueuedJob<T>,
+        limits: &[ConcurrencyLimit],
+        now: Instant,
+    ) -> Option<Ticket> {
+        let class = queued.class;
         let (ticket, refused) =
-            self.pool.submit(Box::new(queued), kind, self.running_inline(), now);
+            self.pool.submit(Box::new(queued), class, limits, self.running_inline(), now);
         if let Some(refused) = refused {
             let QueuedJob { job, loop_index, token, .. } = *refused;
-            self.mailboxes[loop_index].send(Message::Output(token, Box::new(T::refuse(job))));
+            self.mailboxes[loop_index].send(Message::Output(token, Box::new(T::refuse(job)), None));
         }
         ticket
+    }
+
+    pub(super) fn place(self: &Arc<Self>, ticket: Ticket) -> Place {
+        Box::new(PlacesOfJob { scheduler: self.clone(), ticket })
     }
 
     /// Whether a job is still in the queue.
@@ -67,7 +90,7 @@ impl<T: Task> Scheduler<T> {
     }
 
     fn running_inline(&self) -> usize {
-        self.inline_slots.iter().map(InlineSlot::running_jobs).sum()
+        self.inline_slots.iter().filter(|slot| InlineSlot::is_running(slot.sequence())).count()
     }
 
     pub fn load(&self) -> Load {

@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 
 use mio::Token;
 
+use super::class::{Class, ConcurrencyLimit, Place};
 use super::event_loop::{Permit, Round};
-use super::job_queue::{JobKind, Ticket};
+use super::job_queue::Ticket;
+use super::job_times::JobTimes;
 use super::mailbox::Mailbox;
 use super::scheduler::{Message, QueuedJob, Scheduler};
 use crate::os::Readiness;
@@ -66,7 +68,8 @@ pub(crate) enum Next {
 }
 
 pub(crate) struct Turn<'a, T: Task> {
-    pub(super) scheduler: &'a Scheduler<T>,
+    pub(super) scheduler: &'a Arc<Scheduler<T>>,
+    pub(super) job_times: &'a JobTimes,
     pub(super) round: &'a mut Round,
     pub(super) token: Token,
     pub(super) inline_job: Option<T::Job>,
@@ -82,11 +85,10 @@ impl<T: Task> Turn<'_, T> {
         self.round.loop_index
     }
 
-    /// Whether a job may run inline after this turn: this turn has none yet, the loop's jobs are
-    /// quick, and this thread has the role and a permit.
-    pub fn may_run_inline(&mut self) -> bool {
-        if self.has_inline_job() || !self.scheduler.inline_slots[self.loop_index()].jobs_are_quick()
-        {
+    /// Whether a job may run inline after this turn: this turn has none yet, the jobs of its class
+    /// are quick, and this thread has the role and a permit.
+    pub fn may_run_inline(&mut self, class: Class) -> bool {
+        if self.has_inline_job() || !self.job_times.is_quick(class) {
             return false;
         }
         if self.round.permit == Permit::NotAskedFor {
@@ -103,8 +105,9 @@ impl<T: Task> Turn<'_, T> {
     /// # Panics
     ///
     /// Unless [`Self::may_run_inline`] has allowed it.
-    pub fn run_inline(&mut self, job: T::Job) {
+    pub fn run_inline(&mut self, job: T::Job, class: Class) {
         assert!(self.round.permit == Permit::Held && !self.has_inline_job());
+        self.round.inline_class = class;
         self.inline_job = Some(job);
     }
 
@@ -115,10 +118,23 @@ impl<T: Task> Turn<'_, T> {
     }
 
     /// Queues a job. Returns `None` if a full queue has refused it, and its output then follows.
-    pub fn submit(&mut self, job: T::Job, kind: JobKind) -> Option<Ticket> {
+    ///
+    /// Every job of a class must come with the same `limits`. If there are any, take its [`Self::place`].
+    pub fn submit(
+        &mut self,
+        job: T::Job,
+        class: Class,
+        limits: &[ConcurrencyLimit],
+    ) -> Option<Ticket> {
         self.round.has_queued_jobs = true;
-        let queued = QueuedJob { job, kind, loop_index: self.loop_index(), token: self.token };
-        self.scheduler.submit(queued, self.now())
+        let queued = QueuedJob { job, class, loop_index: self.loop_index(), token: self.token };
+        self.scheduler.submit(queued, limits, self.now())
+    }
+
+    /// Stands for the places in its concurrency limits that a job takes when it starts. If this is
+    /// dropped before that, the job is dropped too, and has no output.
+    pub fn place(&self, ticket: Ticket) -> Place {
+        self.scheduler.place(ticket)
     }
 
     /// Takes a job back. Returns `None` if it has begun or was refused, and so will have an output.

@@ -15,7 +15,7 @@ use crate::app::{Error, Router, Table};
 use crate::config::{Config, Limits, invalid};
 use crate::connection::{Connection, Protocols, Site, SiteSetup, Summary, Warnings};
 use crate::lifecycle::{Lifecycle, Service, ShutdownView, WorkItem};
-use crate::os::{Listen, Listener, ListenerHandle, ListenerRole, descriptors};
+use crate::os::{Listen, Listener, ListenerHandle, ListenerRole, descriptors, memory_limit};
 use crate::runtime::{PoolLimits, Scheduler, ThreadSetup, Threads};
 
 const ADMIN_CONNECTIONS: usize = 64;
@@ -48,7 +48,7 @@ impl RunningServer {
         let listeners = listeners.into_iter().map(|listener| Box::new(listener) as _).collect();
         // This takes a cgroup's CPU quota into account.
         let cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let (limits, now) = (config.limits(descriptors), Instant::now());
+        let (limits, now) = (config.limits(descriptors, memory_limit()), Instant::now());
         let assembled = Self::new(listeners, features, config, limits, cpus, life, now)?;
         let mut server = Self { app_listeners, ..assembled };
         for frontend in Vec::from_iter(server.frontends().cloned()) {
@@ -71,8 +71,8 @@ impl RunningServer {
         let Features { extensions, protocols, observer } = features;
         let (of_app, of_admin): (Vec<_>, Vec<_>) =
             listeners.into_iter().partition(|listener| listener.role() == ListenerRole::App);
-        let new_scheduler = |Limits { loops, workers, queued, .. }| {
-            Scheduler::new(PoolLimits { loops, workers, queued, cpus }, now)
+        let new_scheduler = |Limits { loops, workers, reserve, queued, long_queue, .. }| {
+            Scheduler::new(PoolLimits { loops, workers, reserve, queued, long_queue, cpus }, now)
         };
         let (shutdown, warnings) = (life.new_view(), Arc::new(Warnings::default()));
         let scheduler = new_scheduler(limits);
@@ -155,7 +155,9 @@ fn admin_limits(app_limits: Limits) -> Limits {
     Limits {
         loops: 1,
         workers: 1,
+        reserve: 0,
         queued: ADMIN_CONNECTIONS,
+        long_queue: usize::MAX,
         connections: ADMIN_CONNECTIONS,
         body: ADMIN_MAX_BODY,
         buffered: ADMIN_MAX_BUFFERED,

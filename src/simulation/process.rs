@@ -55,7 +55,7 @@ impl Process {
         config.check().expect("the settings are valid");
         let (hook_ended, hook_endings) = channel();
         let life = Lifecycle::new_at(config, vec![Box::new(HookEndings(hook_ended))], now);
-        let ((listener, port), limits) = (Port::open(), config.limits(DESCRIPTORS));
+        let ((listener, port), limits) = (Port::open(), config.limits(DESCRIPTORS, None));
         let server = RunningServer::new(vec![listener], features, config, limits, CPUS, &life, now)
             .expect("the server can be put together");
         let machine = Mutex::new(Machine::new(server.app.clone(), CPUS, now));

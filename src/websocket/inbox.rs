@@ -8,8 +8,7 @@ use super::callback::{Callback, Event};
 use super::codec::{Codec, InputEnd};
 use super::decoder::Message;
 use crate::connection::{
-    Context, Continuation, JobId, Leftover, Link, Outcome, Place, PlaceStatus, Remains, Site,
-    Summary,
+    Context, Continuation, JobId, Leftover, Link, Outcome, Remains, Site, Summary,
 };
 use crate::lifecycle::WorkKind;
 
@@ -24,8 +23,8 @@ pub(super) struct Inbox {
     notices: VecDeque<Notice>,
     /// `None` while it is away as a job.
     delivery: Option<Box<Delivery>>,
-    /// Held from when a job is wanted until it has ended, together with that time.
-    place: Option<(Place, Instant)>,
+    /// When the job was started, until it has ended.
+    job_since: Option<Instant>,
     /// The memory of the notices that the job has.
     in_job: usize,
 }
@@ -82,6 +81,11 @@ impl Continuation for Delivery {
     fn may_run_inline(&self) -> bool {
         true
     }
+
+    /// A client that never stops sending keeps its callback busy.
+    fn is_paced_by_client(&self) -> bool {
+        true
+    }
 }
 
 impl Inbox {
@@ -92,7 +96,7 @@ impl Inbox {
             request,
             notices: VecDeque::new(),
             delivery: Some(delivery),
-            place: None,
+            job_since: None,
             in_job: 0,
         }
     }
@@ -118,22 +122,13 @@ impl Inbox {
 
     /// Whether the callback has dealt with every notice.
     pub fn is_idle(&self) -> bool {
-        self.notices.is_empty() && self.place.is_none()
+        self.notices.is_empty() && self.job_since.is_none()
     }
 
-    /// Starts a job for the notices that wait, once the callback is free and has a place. Such a job
-    /// is never refused. It is the places that keep callbacks from crowding out requests.
+    /// Starts a job for the notices that wait, once the callback is free. Such a job is never refused.
     pub fn start_callback(&mut self, context: &mut Context) {
-        if self.notices.is_empty() || self.delivery.is_none() {
-            return;
-        }
-        let now = context.now();
-        let (place, _) = self
-            .place
-            .get_or_insert_with(|| (context.site.callbacks.enter(|| context.waker(), now), now));
-        if let Some(mut delivery) =
-            self.delivery.take_if(|_| place.status() == PlaceStatus::Admitted)
-        {
+        if let Some(mut delivery) = self.delivery.take_if(|_| !self.notices.is_empty()) {
+            self.job_since = Some(context.now());
             self.in_job = self.notices.iter().map(Notice::memory).sum();
             delivery.notices = std::mem::take(&mut self.notices);
             context.continue_with(self.request.id(), delivery);
@@ -141,7 +136,7 @@ impl Inbox {
     }
 
     pub fn job_ended(&mut self, outcome: Outcome) {
-        (self.delivery, self.place, self.in_job) = (outcome.into_continuation(), None, 0);
+        (self.delivery, self.job_since, self.in_job) = (outcome.into_continuation(), None, 0);
         let left = self.delivery.as_mut().map(|delivery| std::mem::take(&mut delivery.notices));
         if let Some(mut left) = left.filter(|left| !left.is_empty()) {
             left.append(&mut self.notices);
@@ -156,11 +151,10 @@ impl Inbox {
 
     /// Describes the callback, which may be counted as lost, if it has work.
     pub fn describe_callback(&self) -> Option<Summary> {
-        let kind = if self.delivery.is_some() { WorkKind::Queued } else { WorkKind::Running };
-        match &self.place {
-            Some((_, since)) => Some(Summary { since: *since, ..self.request.describe(kind) }),
+        match self.job_since {
+            Some(since) => Some(Summary { since, ..self.request.describe(WorkKind::Running) }),
             // They wait for the client to take the replies to earlier ones.
-            None => self.has_notices().then(|| self.request.describe(kind)),
+            None => self.has_notices().then(|| self.request.describe(WorkKind::Queued)),
         }
     }
 }

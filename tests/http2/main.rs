@@ -4,6 +4,7 @@ mod bodies;
 mod client;
 mod deploys;
 mod drain;
+mod isolation;
 mod limits;
 mod outside;
 mod requests;

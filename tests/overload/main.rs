@@ -5,6 +5,7 @@
 mod descriptor_limit;
 mod exhaustion;
 mod faults;
+mod isolation;
 mod many_routes;
 mod memory;
 mod pool;

@@ -138,3 +138,49 @@ fn subscribers_that_do_not_read_are_dropped_before_one_that_does() {
     assert!(still_open < 5, "{still_open}");
     assert_eq!(Client::connect(app.addr).post("/echo", [0; 50_000]).unwrap().status, 200);
 }
+
+#[test]
+fn a_route_that_has_overdrawn_the_budget_shuts_out_no_small_request_to_another() {
+    let routes = Router::new()
+        .post("/large", |_| Ok(Response::bytes(vec![0; MIB])))
+        .post("/echo", |req| Ok(Response::bytes(req.bytes()?.to_vec())));
+    let app = App::start(support::config().max_buffered(4 * MIB), routes);
+    let mut unread = Vec::new();
+    eventually("the budget is overdrawn", || {
+        let mut client = narrow(app.addr);
+        let head = client.send("POST /large HTTP/1.1\r\nHost: a\r\n\r\n").unwrap().head().unwrap();
+        unread.push(client);
+        head.status == 503
+    });
+    assert_eq!(Client::connect(app.addr).post("/echo", "hi").unwrap().text(), "hi");
+}
+
+#[test]
+fn downloads_of_files_are_not_refused_for_memory_that_they_do_not_hold() {
+    let _turn = take_turn();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(16 * MIB as u64).unwrap();
+    let routes = Router::new().get("/", move |_| Ok(Response::file(file.reopen()?)?));
+    // At 64 KiB each, 16 would fit.
+    let app = App::start(support::config().max_buffered(MIB), routes);
+    let mut clients = crowd(app.addr, 200, "GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+    clients.iter_mut().for_each(|client| assert_eq!(client.head().unwrap().status, 200));
+}
+
+#[test]
+fn the_kernel_holds_little_for_a_client_that_does_not_read() {
+    let routes = Router::new().get("/", |_| Ok(Response::bytes(vec![0; 8 * MIB])));
+    let app = App::start(support::config(), routes);
+    let mut client = Client::connect(app.addr);
+    client.send_get("/").unwrap().head().unwrap();
+    // The server writes until its socket is full, before it turns to anything else on that loop.
+    (0..20).for_each(|_| assert_probes_pass(app.addr));
+
+    let ends =
+        [app.addr, client.stream().local_addr().unwrap()].map(|it| format!(":{:04X}", it.port()));
+    let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+    let mut sockets = sockets.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    let socket = sockets.find(|it| it[1].ends_with(&ends[0]) && it[2].ends_with(&ends[1])).unwrap();
+    let unsent = usize::from_str_radix(&socket[4][..8], 16).unwrap();
+    assert!((1..MIB / 2).contains(&unsent), "{unsent}");
+}

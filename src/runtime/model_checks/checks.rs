@@ -9,12 +9,13 @@ use shuttle::sync::mpsc;
 use shuttle::{Config, FailurePersistence, Runner};
 
 use super::alarm::Alarm;
+use super::class::Class;
 use super::dispatch::Dispatcher;
 use super::event_loop::EventLoop;
 use super::inline_slot::InlineSlot;
-use super::job_queue::JobKind;
+use super::job_queue::PoolLimits;
 use super::poller::Poller;
-use super::pool::{Duty, Pool, PoolLimits};
+use super::pool::{Duty, Pool};
 use super::primitives::atomic::Ordering::SeqCst;
 use super::primitives::atomic::{AtomicBool, AtomicUsize};
 use super::primitives::{Mutex, lock, thread};
@@ -53,10 +54,7 @@ struct TestPool {
 
 impl TestPool {
     fn start(workers: usize) -> Self {
-        let pool = Arc::new(Pool::<TestJob>::new(
-            PoolLimits { loops: 1, workers, queued: 9, cpus: 9 },
-            Instant::now(),
-        ));
+        let pool = Arc::new(Pool::<TestJob>::new(PoolLimits::fixed(workers, 9, 9), Instant::now()));
         let (role_taken, roles) = mpsc::channel();
         let (weak, role_taken) = (Arc::downgrade(&pool), std::sync::Mutex::new(role_taken));
         let start_thread = move || {
@@ -84,8 +82,7 @@ impl TestPool {
     }
 
     fn submit(&self, job: impl FnOnce() + Send + 'static) {
-        let kind = JobKind::New { class: 0, may_run_inline: false };
-        assert!(self.pool.submit(Box::new(job), kind, 0, Instant::now()).1.is_none());
+        assert!(self.pool.submit(Box::new(job), Class::new(0), &[], 0, Instant::now()).1.is_none());
     }
 
     /// The checker fails the test unless every thread ends.
@@ -158,7 +155,7 @@ fn a_role_finds_a_thread_while_every_worker_is_blocked() {
         }
         test.pool.wake_worker();
         // The polling thread is stuck in an inline job, and the monitor gives its role away.
-        test.pool.hand_over(0);
+        test.pool.hand_over(0, Class::new(0), Instant::now());
         test.roles.recv().unwrap();
         drop(releases);
         test.stop();
@@ -186,7 +183,7 @@ fn exactly_one_thread_has_the_role_after_an_inline_job() {
         });
         drop(guard);
         assert_ne!(kept_role, monitor.join().unwrap());
-        assert_eq!(slot.running_jobs(), 0);
+        assert!(!InlineSlot::is_running(slot.sequence()));
     });
 }
 
@@ -217,10 +214,10 @@ impl Task for Jobs {
         if !self.is_busy {
             let Some(job) = self.left.pop() else { return Next::Close };
             self.is_busy = true;
-            if turn.may_run_inline() {
-                turn.run_inline(job);
+            if turn.may_run_inline(Class::new(0)) {
+                turn.run_inline(job, Class::new(0));
             } else {
-                turn.submit(job, JobKind::New { class: 0, may_run_inline: false });
+                turn.submit(job, Class::new(0), &[]);
             }
         }
         Next::Wait
@@ -248,9 +245,10 @@ struct TestRuntime {
 
 impl TestRuntime {
     fn start(acceptors: Vec<Box<dyn Acceptor<Jobs>>>) -> Self {
-        let limits = PoolLimits { loops: 1, workers: 2, queued: 9, cpus: 9 };
+        let limits = PoolLimits::fixed(2, 9, 9);
         let scheduler = Scheduler::new(limits, Instant::now());
         let runtime = Runtime::new(scheduler, Arc::default(), |_| (), acceptors);
+        runtime.loops()[0].assume_quick(Class::new(0));
         let (is_open, loop_closed) = mpsc::channel();
         let on_failure = Box::new(|failure| panic!("a thread {failure}"));
         let dispatcher = Dispatcher::new(runtime.clone(), vec![Poller::new(is_open)], on_failure);
@@ -308,7 +306,7 @@ fn each_output_comes_once_whenever_the_role_is_taken_over() {
         let tasks = [2, 2].map(|count| test.add(quick_jobs(count)));
         test.alarm().sleep_unless(|| test.slot().sequence() != 0);
         for _ in 0..2 {
-            test.runtime.loops()[0].give_role_away(test.slot().sequence());
+            test.runtime.loops()[0].give_role_away(test.slot().sequence(), Instant::now());
         }
         tasks.iter().for_each(|outputs| assert_eq!(outputs.iter().count(), 2));
         assert_eq!(test.runtime.scheduler().load().running, 0);
@@ -323,7 +321,7 @@ fn the_monitor_never_sleeps_through_a_job_that_blocks_inline() {
         let blocked = test.add(vec![Box::new(move || _ = released.recv())]);
         let other = test.add(quick_jobs(1));
         test.alarm().sleep_unless(|| test.slot().sequence() != 0);
-        assert!(test.runtime.loops()[0].give_role_away(test.slot().sequence()));
+        assert!(test.runtime.loops()[0].give_role_away(test.slot().sequence(), Instant::now()));
         other.recv().unwrap();
         drop(release);
         blocked.recv().unwrap();

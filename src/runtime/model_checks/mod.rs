@@ -32,4 +32,4 @@ mod checks;
 mod poller;
 mod primitives;
 
-use super::{concurrency, job_queue, task_table};
+use super::{class, concurrency, job_queue, job_times, task_table};

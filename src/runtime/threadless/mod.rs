@@ -201,7 +201,7 @@ impl<T: Task> Threadless<T> {
     pub fn take_role(&mut self, run: &Run, now: Instant) -> Option<Begun<T>> {
         let Place::Inline { round, .. } = &run.place else { return None };
         let event_loop = &self.runtime.loops()[round.loop_index];
-        if !event_loop.give_role_away(round.inline_sequence) {
+        if !event_loop.give_role_away(round.inline_sequence, now) {
             return None;
         }
         let duty = self.runtime.scheduler().pool.look_for_duty(None, now);

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use super::*;
 use crate::runtime::{
-    AcceptOutcome, Acceptor, EventLoop, JobKind, Next, PoolLimits, Scheduler, Turn,
+    AcceptOutcome, Acceptor, Class, EventLoop, Next, PoolLimits, Scheduler, Turn,
 };
 use crate::sync::lock;
 
@@ -62,10 +62,10 @@ impl Task for Echo {
                 break;
             };
             self.deadline = turn.now() + TIMEOUT;
-            if letter.is_uppercase() && turn.may_run_inline() {
-                turn.run_inline(letter);
+            if letter.is_uppercase() && turn.may_run_inline(Class::new(0)) {
+                turn.run_inline(letter, Class::new(0));
             } else {
-                turn.submit(letter, JobKind::New { class: 0, may_run_inline: false });
+                turn.submit(letter, Class::new(0), &[]);
             }
         }
         if turn.now() >= self.deadline { Next::Close } else { Next::Wait }
@@ -118,14 +118,14 @@ impl Rig {
     fn new() -> Self {
         let now = Instant::now();
         let world = Arc::new(Mutex::new(World { backlog: vec![1, 2], ..World::default() }));
-        let scheduler =
-            Scheduler::new(PoolLimits { loops: 1, workers: 4, queued: 2, cpus: 1 }, now);
+        let scheduler = Scheduler::new(PoolLimits::fixed(4, 2, 1), now);
         let acceptors: Vec<Box<dyn Acceptor<Echo>>> = vec![Box::new(Listener(world.clone()))];
         let runtime = Runtime::new(scheduler, Arc::default(), |_| world.clone(), acceptors);
         let mut rig = Self { driver: Threadless::new(runtime.clone(), now), runtime, world, now };
         rig.driver.report(LISTENER, READABLE);
         assert!(rig.round().is_none());
         assert_eq!(rig.turns(), "1- 2-");
+        rig.runtime.loops()[0].assume_quick(Class::new(0));
         rig
     }
 

@@ -28,7 +28,7 @@ const MEAN_OVER: u32 = 8;
 /// An empty queue keeps room for this many entries, and gives back the rest.
 const KEPT_CAPACITY: usize = 256;
 
-pub(crate) struct WaitQueue<T> {
+pub(super) struct WaitQueue<T> {
     /// In order of arrival.
     entries: VecDeque<(Arrival, T)>,
     arrivals: u64,
@@ -39,8 +39,8 @@ pub(crate) struct WaitQueue<T> {
 }
 
 /// Finds an entry again, and says since when it has waited.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Arrival {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Arrival {
     number: u64,
     pub at: Instant,
 }
