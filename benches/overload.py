@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from harness import curves, goodput, isolation, process, report
+from harness import closed_loop, curves, goodput, isolation, process, report
 from harness.goodput import BLOCKING, COMPUTING, SLOW, Point, Service, Window, under_quota
 from harness.model import CPUS, OUTPUT, Failure
 from harness.options import positive, some_of
@@ -31,6 +31,8 @@ OTHER_CASES: dict[str, Callable[[str, Window], isolation.Figures]] = {
     "hanging": isolation.hanging_route,
     "subscribers": isolation.stalled_subscribers,
     "download": isolation.download,
+    "exports": isolation.exports,
+    "resending": closed_loop.resending,
 }
 
 
@@ -61,7 +63,7 @@ class Findings:
         services = dict.fromkeys(point.service for point in self.points)
         sections = [method, *map(self._table, services)]
         if self.figures:
-            sections.append(report.table("The other routes", ["", ""], self.figures, 2))
+            sections.append(report.table("The other cases", ["", ""], self.figures, 2))
         return report.join([*sections, "".join(self.failures)])
 
     def _table(self, service: Service) -> str:

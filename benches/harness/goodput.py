@@ -114,7 +114,9 @@ def measure(service: Service, name: str, variant: str, offered: float, window: W
 def start(service: Service, name: str, variant: str) -> Iterator[Running]:
     """`variant` holds settings for lameduck. A peer runs the handlers on its blocking pool."""
     if name == servers.LAMEDUCK:
-        env = {"LAMEDUCK_WORKERS": str(service.workers)}
+        # Setting it, even to its default, would take the reserve away.
+        is_default = service.workers == servers.WORKERS
+        env = {} if is_default else {"LAMEDUCK_WORKERS": str(service.workers)}
         server = replace(servers.testbeds(name, env, [variant])[0], has_admin=True)
     else:
         server = servers.peer(name, {}, f"threads=1,workers={service.workers}")

@@ -2,12 +2,13 @@
 
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
+from statistics import median
 
-from . import goodput, open_loop, process, servers
+from . import frames, goodput, open_loop, process, servers
 from .client import HELLO, HOST, TIMEOUT, Connection, Exchange, narrow
 from .goodput import Latencies, Window
 from .model import Failure
@@ -16,6 +17,7 @@ from .open_loop import Stream
 Figures = Iterator[tuple[str, str]]
 
 MIB = 1 << 20
+EXPORTS = 30
 SUBSCRIBERS = 500
 EVENT = b"e" * (16 << 10)
 # Four times what one subscriber may fall behind.
@@ -73,6 +75,54 @@ def download(variant: str, window: Window) -> Figures:
             open_loop.run([Stream(running.port, service.target, 2 * service.capacity)], window.end)
     yield "A download alone", f"{alone / 1e6:,.1f} MB/s"
     yield "The same, beside twice the capacity of 16 workers", f"{beside.result() / 1e6:,.1f} MB/s"
+
+
+def exports(variant: str, window: Window) -> Figures:
+    """Times a hello, a download and a WebSocket's echo beside bodies that use all of the CPU."""
+    with process.start(servers.testbeds(servers.LAMEDUCK, {}, [variant])[0]) as running:
+        port, end = running.port, time.monotonic() + window.end
+        with ThreadPoolExecutor(EXPORTS) as pool, Connection(port) as websocket:
+            websocket.use_websocket()
+            readers = [pool.submit(_read_exports, port, end) for _ in range(EXPORTS)]
+            others: dict[str, Callable[[], object]] = {
+                "`/`": lambda: _fetch(port, "/"),
+                "A download of 100 kB": lambda: _fetch(port, "/download?n=100000"),
+                "A WebSocket's echo": lambda: frames.echo(websocket.socket, HELLO.expected),
+            }
+            times: dict[str, list[float]] = {name: [] for name in others}
+            time.sleep(window.warm_up)
+            while time.monotonic() < end:
+                for name, ask in others.items():
+                    started = time.monotonic()
+                    ask()
+                    times[name].append((time.monotonic() - started) * 1e3)
+                time.sleep(0.02)
+            for reader in readers:
+                reader.result()
+    for name, taken in times.items():
+        figures = f"median / slowest ms: {median(taken):,.1f} / {max(taken):,.1f}"
+        yield f"{name} beside {EXPORTS} gzipped exports", figures
+
+
+def _fetch(port: int, target: str) -> None:
+    with closing(HTTPConnection(HOST, port, TIMEOUT)) as connection:
+        connection.request("GET", target)
+        response = connection.getresponse()
+        response.read()
+        if response.status != 200:
+            raise Failure(f"{target} answered {response.status}")
+
+
+def _read_exports(port: int, end: float) -> None:
+    """Reads one export after another, until `end`."""
+    while time.monotonic() < end:
+        with closing(HTTPConnection(HOST, port, TIMEOUT)) as connection:
+            connection.request("GET", "/rows?n=1500000", headers={"Accept-Encoding": "gzip"})
+            response = connection.getresponse()
+            if response.getheader("Content-Encoding") != "gzip":
+                raise Failure(f"an export answered {response.status}, and was not gzipped")
+            while time.monotonic() < end and response.read1(MIB):
+                pass
 
 
 def _publish(port: int) -> int | None:

@@ -4,6 +4,9 @@
 #
 # An instance is taken out at most 1 s after its drain begins, well inside LAMEDUCK_DRAIN_MIN (5 s).
 # With Traefik's default interval of 30 s, a stop has to wait for a check, and needs a grace of 90 s.
+#
+# Keep to HTTP/1.1 towards the instances, and don't use `h2c://`. Over HTTP/2, one odd request closes a
+# connection that other users share.
 
 http:
   routers:

@@ -239,7 +239,7 @@ impl Router {
 
     /// Lets at most `max` requests to this router's routes, taken together, be under way at once.
     /// A request counts until its response has been sent. The others wait without holding a
-    /// worker, so routes that hang can't starve the rest of the app.
+    /// worker. Use it to protect what the routes depend on, such as a database.
     ///
     /// The limits of the routers around this one apply as well.
     pub fn concurrency_limit(mut self, max: usize) -> Self {

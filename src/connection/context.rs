@@ -356,15 +356,16 @@ impl Context<'_, '_> {
         (ticket, ticket.filter(|_| !limits.is_empty()).map(|ticket| self.turn.place(ticket)))
     }
 
-    /// Starts the next part of work that has begun. It comes back as the job's outcome.
-    pub fn continue_with(&mut self, id: JobId, work: Box<dyn Continuation>) {
+    /// Starts the next part of work that has begun. It comes back as the job's outcome. Returns a ticket
+    /// if it waits in the queue.
+    pub fn continue_with(&mut self, id: JobId, work: Box<dyn Continuation>) -> Option<Ticket> {
         let is_paced_by_client = work.is_paced_by_client();
         let class = Class { route: id.route, is_continuation: true, is_paced_by_client };
         if work.may_run_inline() && self.may_run_inline(class) {
             self.run_inline(id, Job::Continue(work), class);
-        } else {
-            self.submit(id, Job::Continue(work), class, &[]);
+            return None;
         }
+        self.turn.submit((id, Job::Continue(work)), class, &[])
     }
 
     /// Takes a job out of the queue, unless it has begun.

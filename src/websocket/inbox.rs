@@ -11,6 +11,7 @@ use crate::connection::{
     Context, Continuation, JobId, Leftover, Link, Outcome, Remains, Site, Summary,
 };
 use crate::lifecycle::WorkKind;
+use crate::runtime::Ticket;
 
 /// The most messages that are decoded ahead, and that one job handles. The rest wait as bytes, which
 /// is far smaller for short messages.
@@ -23,8 +24,8 @@ pub(super) struct Inbox {
     notices: VecDeque<Notice>,
     /// `None` while it is away as a job.
     delivery: Option<Box<Delivery>>,
-    /// When the job was started, until it has ended.
-    job_since: Option<Instant>,
+    /// Until the job has ended: when it was started, and its ticket if it had to queue.
+    job: Option<(Instant, Option<Ticket>)>,
     /// The memory of the notices that the job has.
     in_job: usize,
 }
@@ -96,7 +97,7 @@ impl Inbox {
             request,
             notices: VecDeque::new(),
             delivery: Some(delivery),
-            job_since: None,
+            job: None,
             in_job: 0,
         }
     }
@@ -122,21 +123,20 @@ impl Inbox {
 
     /// Whether the callback has dealt with every notice.
     pub fn is_idle(&self) -> bool {
-        self.notices.is_empty() && self.job_since.is_none()
+        self.notices.is_empty() && self.job.is_none()
     }
 
     /// Starts a job for the notices that wait, once the callback is free. Such a job is never refused.
     pub fn start_callback(&mut self, context: &mut Context) {
         if let Some(mut delivery) = self.delivery.take_if(|_| !self.notices.is_empty()) {
-            self.job_since = Some(context.now());
             self.in_job = self.notices.iter().map(Notice::memory).sum();
             delivery.notices = std::mem::take(&mut self.notices);
-            context.continue_with(self.request.id(), delivery);
+            self.job = Some((context.now(), context.continue_with(self.request.id(), delivery)));
         }
     }
 
     pub fn job_ended(&mut self, outcome: Outcome) {
-        (self.delivery, self.job_since, self.in_job) = (outcome.into_continuation(), None, 0);
+        (self.delivery, self.job, self.in_job) = (outcome.into_continuation(), None, 0);
         let left = self.delivery.as_mut().map(|delivery| std::mem::take(&mut delivery.notices));
         if let Some(mut left) = left.filter(|left| !left.is_empty()) {
             left.append(&mut self.notices);
@@ -151,8 +151,10 @@ impl Inbox {
 
     /// Describes the callback, which may be counted as lost, if it has work.
     pub fn describe_callback(&self) -> Option<Summary> {
-        match self.job_since {
-            Some(since) => Some(Summary { since, ..self.request.describe(WorkKind::Running) }),
+        match self.job {
+            Some((since, ticket)) => {
+                Some(Summary { since, ticket, ..self.request.describe(WorkKind::Running) })
+            }
             // They wait for the client to take the replies to earlier ones.
             None => self.has_notices().then(|| self.request.describe(WorkKind::Queued)),
         }

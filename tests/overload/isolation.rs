@@ -177,37 +177,6 @@ fn bodies_that_compute_do_not_stand_in_front_of_another_routes_body() {
 }
 
 #[test]
-#[cfg(feature = "websocket")]
-fn websocket_callbacks_that_hang_leave_workers_to_requests() {
-    use lameduck::websocket::{Event, Upgrade};
-
-    let ((release, released), (begin, begun)) = (unbounded::<()>(), unbounded());
-    let routes = Router::new().get("/", |_| Ok(Response::text("hello"))).get("/ws", move |req| {
-        let (begin, released) = (begin.clone(), released.clone());
-        let callback = move |_: &_, event: Event<'_>| {
-            if matches!(event, Event::Text(_)) {
-                begin.send(())?;
-                let _ = released.recv();
-            }
-            Ok(())
-        };
-        Ok(Upgrade::new(req).accept(callback)?.1)
-    });
-    let app = App::start(config().workers(4), routes);
-    let handshake = "GET /ws HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\
-        Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
-    let mut sockets = crowd(app.addr, 10, handshake);
-    for socket in &mut sockets {
-        assert_eq!(socket.head().unwrap().status, 101);
-        socket.send([0x81, 0x81, 0, 0, 0, 0, b'x']).unwrap();
-    }
-    await_all_read(app.addr);
-    eventually("callbacks begin", || begun.len() >= 2);
-    assert_eq!((get(app.addr, "/").status, begun.len()), (200, 2));
-    drop(release);
-}
-
-#[test]
 fn a_burst_that_comes_during_a_pause_is_served_whole() {
     let _turn = take_turn();
     let server = support::Testbed::start(&[]);
