@@ -70,7 +70,7 @@ impl BlockingListener {
         let listeners = host.listen_as(name, &address, config)?;
         listeners.iter().for_each(|it| info!("listener {name:?} on {}", it.address()));
         let address = listeners[0].address().clone();
-        let limits = config.limits(descriptors::prepare(&listeners[0], config.is_from_env));
+        let limits = config.limits(descriptors::prepare(&listeners[0], config.is_from_env), None);
         let (view, timing) = (life.new_view(), config.timing());
         let service =
             Arc::new(BlockingService::new(name, listeners, view, timing, limits.connections)?);

@@ -130,6 +130,11 @@ impl Budget {
         self.used.fetch_sub(bytes, Relaxed);
     }
 
+    /// Whether only the last eighth is left, if that.
+    pub(super) fn is_tight(&self) -> bool {
+        self.used() > self.limit - self.limit / 8
+    }
+
     /// Whether what had to be held has taken the budget over its limit, apart from the caller's `own_bytes`.
     pub fn is_overdrawn(&self, own_bytes: usize) -> bool {
         self.used().saturating_sub(own_bytes) > self.limit

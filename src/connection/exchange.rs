@@ -456,6 +456,7 @@ impl Exchange {
             unreachable!("the body has been started")
         };
         let part = source.poll(self.id, &mut self.schedule, &self.client, context);
+        self.response_weight = source.weight_with(&part).unwrap_or(self.response_weight);
         if let Part::Data(data) = &part {
             self.body_bytes += data.len() as u64;
         }

@@ -22,6 +22,9 @@ use crate::os::Socket;
 /// The most that is taken from a reader at once.
 const READ_SIZE: usize = 64 << 10;
 
+/// What a reader is always charged, and so the most that is taken from it while memory is tight.
+const SMALL_READ: usize = 16 << 10;
+
 /// The most of a file that one job sends, so that other jobs get their turn.
 const FILE_BYTES_PER_JOB: u64 = 4 << 20;
 
@@ -51,16 +54,22 @@ pub(crate) enum Part {
 
 impl Source {
     /// The memory that a body holds for as long as its client is slow. A small one is copied to the
-    /// protocol's buffer, and is charged there.
+    /// protocol's buffer, and is charged there. For a reader, this is the least.
     pub fn weight(body: &Body, owns_socket: bool, context: &mut Context) -> usize {
         match body {
             Body::Whole(Cow::Owned(body)) if body.len() > SMALL_BODY => body.capacity(),
             Body::Shared(body) if body.is_unique() => body.len(),
             Body::File(_) if owns_socket && context.transport().can_send_files() => 0,
-            Body::Reader(..) | Body::File(_) => READ_SIZE,
+            Body::Reader(..) | Body::File(_) => SMALL_READ,
             Body::Writer(_) => 2 * pipe::CAPACITY,
             Body::Whole(_) | Body::Shared(_) | Body::Events(_) | Body::Upgrade(_) => 0,
         }
+    }
+
+    /// What a reader holds once it has given `part`. The weight of any other body does not change.
+    pub fn weight_with(&self, part: &Part) -> Option<usize> {
+        let length = if let Part::Data(data) = part { data.len() } else { 0 };
+        matches!(self, Self::Reader(_)).then_some(length.max(SMALL_READ))
     }
 
     pub fn new(body: Body, owns_socket: bool, id: JobId, context: &mut Context) -> Self {
@@ -171,7 +180,8 @@ impl Continuation for ReadPart {
         let part = BUFFER.with_borrow_mut(|buffer| {
             buffer.resize(READ_SIZE, 0);
             check_time_is_left(site)?;
-            let length = reader.take(self.left.unwrap_or(u64::MAX)).read(buffer)?;
+            let size = if site.budget.is_tight() { SMALL_READ } else { READ_SIZE };
+            let length = reader.take(self.left.unwrap_or(u64::MAX)).read(&mut buffer[..size])?;
             match (length, &mut self.left) {
                 (0, Some(1..)) => return Err(io::Error::other("it is shorter than it was")),
                 (_, Some(left)) => *left -= length as u64,

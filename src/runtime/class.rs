@@ -25,6 +25,21 @@ impl Class {
     }
 }
 
+/// Some classes, in a form that needs no allocation. It may seem to contain others as well.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct ClassSet(u64);
+
+impl ClassSet {
+    pub fn with(self, class: Class) -> Self {
+        // The divisor is prime, so that the same class of different routes uses all of the bits.
+        Self(self.0 | 1 << (class.index() % 61))
+    }
+
+    pub fn may_contain(self, class: Class) -> bool {
+        self.0 != 0 && self.with(class) == self
+    }
+}
+
 /// A limit that the jobs of one or more classes share. A job starts only when each of its limits has
 /// a free place. It keeps those places after its end, until its [`Place`] is dropped.
 #[derive(Clone, Copy, Debug)]

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use mio::Token;
 
-use super::class::Class;
+use super::class::{Class, ClassSet};
 use super::inline_slot::InlineSlot;
 use super::job_queue::RunId;
 use super::job_times::JobTimes;
@@ -81,7 +81,9 @@ pub(super) struct Round {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Permit {
     NotAskedFor,
-    Held,
+    Held {
+        backed_up: ClassSet,
+    },
     /// No permit is free, or this thread does not hold the polling role.
     Unavailable,
 }
@@ -213,7 +215,7 @@ impl<T: Task> EventLoop<T> {
             }
         }
         drop(state);
-        if round.permit == Permit::Held {
+        if let Permit::Held { .. } = round.permit {
             self.scheduler.pool.release_permit();
         } else if round.has_queued_jobs {
             self.scheduler.pool.wake_worker();

@@ -11,7 +11,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::alarm::Alarm;
-use super::class::{Class, ConcurrencyLimit};
+use super::class::{Class, ClassSet, ConcurrencyLimit};
 use super::concurrency::Sample;
 use super::job_queue::{JobQueue, PoolLimits, RunId, Started, Ticket};
 use super::primitives::thread::{self, Thread};
@@ -186,7 +186,9 @@ impl<T> Pool<T> {
 
     /// Takes a permit under which a polling thread runs the inline jobs of a round. The last permit
     /// belongs to the jobs that wait, so they are passed only while there are workers to spare.
-    pub fn acquire_permit(&self, now: Instant) -> bool {
+    ///
+    /// Returns the classes that may not use the permit, or `None` if there is none.
+    pub fn acquire_permit(&self, now: Instant) -> Option<ClassSet> {
         let mut state = lock(&self.state);
         let reserved = usize::from(state.queue.can_start());
         let acquired = state.free_permits > reserved;
@@ -194,7 +196,7 @@ impl<T> Pool<T> {
             state.free_permits -= 1;
             state.last_progress = now;
         }
-        acquired
+        acquired.then(|| state.queue.backed_up(now))
     }
 
     /// Returns the permit of [`Self::acquire_permit`].

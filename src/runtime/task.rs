@@ -86,16 +86,17 @@ impl<T: Task> Turn<'_, T> {
     }
 
     /// Whether a job may run inline after this turn: this turn has none yet, the jobs of its class
-    /// are quick, and this thread has the role and a permit.
+    /// are quick and not backed up, and this thread has the role and a permit.
     pub fn may_run_inline(&mut self, class: Class) -> bool {
         if self.has_inline_job() || !self.job_times.is_quick(class) {
             return false;
         }
         if self.round.permit == Permit::NotAskedFor {
             let acquired = self.scheduler.pool.acquire_permit(self.now());
-            self.round.permit = if acquired { Permit::Held } else { Permit::Unavailable };
+            self.round.permit =
+                acquired.map_or(Permit::Unavailable, |backed_up| Permit::Held { backed_up });
         }
-        self.round.permit == Permit::Held
+        matches!(self.round.permit, Permit::Held { backed_up } if !backed_up.may_contain(class))
     }
 
     /// Has this thread run `job`, with the loop unlocked, as soon as the turn ends. Its output comes
@@ -106,7 +107,7 @@ impl<T: Task> Turn<'_, T> {
     ///
     /// Unless [`Self::may_run_inline`] has allowed it.
     pub fn run_inline(&mut self, job: T::Job, class: Class) {
-        assert!(self.round.permit == Permit::Held && !self.has_inline_job());
+        assert!(matches!(self.round.permit, Permit::Held { .. }) && !self.has_inline_job());
         self.round.inline_class = class;
         self.inline_job = Some(job);
     }

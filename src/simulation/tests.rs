@@ -14,7 +14,8 @@ const FIXED_SEEDS: Range<u64> = 0..150;
 const LONG_RUN: Range<u64> = 0..100_000;
 
 /// The guarantees that the server gives today.
-const GIVEN: &[Guarantee] = &[WholeAnswers, RealDeadlines, Probes, FairTimeouts];
+const GIVEN: &[Guarantee] =
+    &[WholeAnswers, RealDeadlines, NoStarvation, Isolation, Probes, BoundedMemory, FairTimeouts];
 
 #[track_caller]
 fn assert_holds(guarantees: &[Guarantee], seeds: Range<u64>) {
@@ -31,24 +32,6 @@ fn the_guarantees_hold_in_the_fixed_deploys() {
 #[ignore = "a drain does not wait for health checkers yet"]
 fn health_checkers_are_told_before_leaving() {
     assert_holds(&[ToldBeforeLeaving], FIXED_SEEDS);
-}
-
-#[test]
-#[ignore = "routes do not take turns yet"]
-fn no_route_keeps_another_from_being_answered() {
-    assert_holds(&[Isolation], 1115..1116);
-}
-
-#[test]
-#[ignore = "an inline job still passes those of its route that wait"]
-fn requests_are_served_in_order_of_arrival() {
-    assert_holds(&[NoStarvation], 1126..1127);
-}
-
-#[test]
-#[ignore = "a reader is still charged for more than it holds"]
-fn nobody_is_refused_for_memory_that_is_not_held() {
-    assert_holds(&[BoundedMemory], 676..677);
 }
 
 #[test]

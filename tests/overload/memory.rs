@@ -87,9 +87,11 @@ fn responses_that_nobody_reads_stay_within_the_budget_and_shut_out_no_small_requ
 fn streams_that_nobody_reads_count_against_the_budget() {
     let routes = Router::new().get("/", |_| Ok(Response::reader(std::io::repeat(0))));
     let app = App::start(support::config().max_buffered(MIB).stall_timeout(PATIENCE * 2), routes);
-    let mut clients = crowd(app.addr, 40, "GET / HTTP/1.1\r\nHost: a\r\n\r\n");
-    let statuses = clients.iter_mut().map(|client| client.head().unwrap().status);
-    assert!((16..=17).contains(&statuses.filter(|&status| status == 200).count()));
+    let mut clients = Vec::from_iter((0..120).map(|_| narrow(app.addr)));
+    let statuses = clients.iter_mut().map(|it| it.send_get("/").unwrap().head().unwrap().status);
+    // Each holds a part of 16 to 64 KiB, in a buffer that may be twice as large.
+    let served = statuses.filter(|&status| status == 200).count();
+    assert!((8..=86).contains(&served), "{served}");
 }
 
 #[test]

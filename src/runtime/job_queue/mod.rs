@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
-use super::class::{Class, ConcurrencyLimit};
+use super::class::{Class, ClassSet, ConcurrencyLimit};
 use super::concurrency::{Concurrency, Sample};
 use super::shares::Shares;
 use super::wait_queue::{Arrival, WaitQueue};
@@ -26,6 +26,10 @@ const LONGEST_STREAK: usize = 16;
 /// How long a job may wait if it joins a long queue. It is a little more than the two seconds of work
 /// that a burst may bring, because the pool has to grow first.
 const BURST_WAIT: Duration = Duration::from_secs(3);
+
+/// Inline jobs may pass a job of their class until it has waited this long. If they never did, steady
+/// traffic that had once queued would go on queueing.
+const PASSED_FOR: Duration = Duration::from_millis(10);
 
 /// The most threads of one class that a sample looks at.
 const SAMPLE_SIZE: usize = 8;
@@ -280,6 +284,14 @@ impl<T> JobQueue<T> {
 
     pub fn can_start(&self) -> bool {
         self.startable().next().is_some()
+    }
+
+    /// The classes whose new jobs must join the queue, because earlier ones have been waiting there.
+    pub fn backed_up(&self, now: Instant) -> ClassSet {
+        let is_late =
+            |class| self.of(class).waiting.oldest().is_some_and(|at| now > at + PASSED_FOR);
+        let late = self.active.iter().copied().filter(|&class| is_late(class));
+        late.fold(ClassSet::default(), ClassSet::with)
     }
 
     /// Takes the job that `thread` is to run. Work that has begun goes first. After that comes the

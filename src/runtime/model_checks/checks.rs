@@ -108,7 +108,7 @@ fn every_job_runs_and_never_without_a_permit() {
         let (test, occupancy) = (TestPool::start(2), Occupancy(Arc::default(), 2));
         let (done, dones) = mpsc::channel();
         for _batch in 0..2 {
-            let has_permit = test.pool.acquire_permit(Instant::now());
+            let has_permit = test.pool.acquire_permit(Instant::now()).is_some();
             for _ in 0..2 {
                 let (done, occupancy) = (done.clone(), occupancy.clone());
                 test.submit(move || {
@@ -146,7 +146,7 @@ fn one_wake_up_gets_a_thread_for_each_job_that_blocks() {
 fn a_role_finds_a_thread_while_every_worker_is_blocked() {
     check_many(|| {
         let test = TestPool::start(2);
-        assert!(test.pool.acquire_permit(Instant::now()));
+        assert!(test.pool.acquire_permit(Instant::now()).is_some());
         let mut releases = Vec::new();
         for _ in 0..3 {
             let (release, released) = mpsc::channel::<()>();

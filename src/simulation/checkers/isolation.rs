@@ -23,8 +23,8 @@ pub(super) fn check(case: &mut Case) {
         }
         if settings.max_connections.is_some() {
             case.exception("MAX_CONNECTIONS is set, and all routes share it");
-        } else if settings.workers.is_some() || settings.max_queued.is_some() {
-            case.exception("WORKERS or MAX_QUEUED is set, and all routes share it");
+        } else if settings.workers.is_some() {
+            case.exception("WORKERS is set, and all routes share it");
         } else {
             case.violation("a quick request was held up or refused", [id]);
         }

@@ -37,7 +37,14 @@ fn has_true_cause(case: &Case, call: &Call, answer: &Answer) -> bool {
     } else if says("is stopping") {
         at >= case.work_ended() && case.has_failed()
     } else if says("waited too long") {
+        // By default, a request that joins a long queue waits there for three seconds.
+        let long_queue = settings.max_connections.map_or(1024, |connections| connections / 2);
+        let joined_long_queue = |at| others_waiting(case, call, at) >= long_queue / 2;
+        let joined = call.read.max(case.history.ready);
         has_timed_out
+            || (settings.max_queued.is_none()
+                && waited >= ms(3_000)
+                && joined.is_some_and(joined_long_queue))
     } else if says("requests are waiting") {
         // A route may have only a share of the queue, or of the connections.
         let share = settings.max_connections.map_or(usize::MAX, |connections| connections / 4);
