@@ -79,7 +79,7 @@ def download(variant: str, window: Window) -> Figures:
 
 def exports(variant: str, window: Window) -> Figures:
     """Times a hello, a download and a WebSocket's echo beside bodies that use all of the CPU."""
-    with process.start(servers.testbeds(servers.LAMEDUCK, {}, [variant])[0]) as running:
+    with process.start(servers.testbeds(servers.FULL, {}, [variant])[0]) as running:
         port, end = running.port, time.monotonic() + window.end
         with ThreadPoolExecutor(EXPORTS) as pool, Connection(port) as websocket:
             websocket.use_websocket()

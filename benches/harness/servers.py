@@ -31,7 +31,8 @@ NO_WAITS = {f"LAMEDUCK_DRAIN_{wait}": "0" for wait in ("MIN", "QUIET", "IDLE")}
 def testbeds(name: str, env: Mapping[str, str], variants: Iterable[str]) -> list[Server]:
     """One testbed for each variant, which is any number of `NAME=value` between commas."""
     program = programs.plain_testbed() if name == LAMEDUCK else programs.full_testbed()
-    base = {"LAMEDUCK_WORKERS": os.environ.get("LAMEDUCK_WORKERS", str(WORKERS)), **env}
+    workers = os.environ.get("LAMEDUCK_WORKERS")
+    base = {**({"LAMEDUCK_WORKERS": workers} if workers else {}), **env}
     command, has_admin = (str(program),), name == METRICS
     return [
         Server(name, command, base | _variables("LAMEDUCK_", variant), variant, has_admin)
