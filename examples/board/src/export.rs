@@ -10,10 +10,18 @@ pub fn csv(req: &mut Request) -> Result<Response> {
         // Excel reads a file as UTF-8 only if it begins with a byte order mark.
         out.write_all("\u{feff}".as_bytes())?;
         let mut csv = csv::Writer::from_writer(out);
-        csv.write_record(["id", "title", "author", "urgent", "closed"])?;
+        csv.write_record(["id", "title", "author", "urgent", "closed", "attachment"])?;
         store.for_each(|ticket| -> Result<()> {
             let (title, author) = (as_text(ticket.title), as_text(ticket.author));
-            Ok(csv.serialize((ticket.id, title, author, ticket.urgent, ticket.closed))?)
+            let attachment = ticket.attachment.map(as_text);
+            Ok(csv.serialize((
+                ticket.id,
+                title,
+                author,
+                ticket.urgent,
+                ticket.closed,
+                attachment,
+            ))?)
         })?;
         Ok(csv.flush()?)
     });

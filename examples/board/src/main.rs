@@ -3,6 +3,7 @@
 mod export;
 mod live;
 mod pages;
+mod schema;
 mod session;
 mod store;
 mod tickets;
@@ -11,12 +12,13 @@ use std::env;
 
 use lameduck::http::{Method, StatusCode};
 use lameduck::web::{Folder, compress};
-use lameduck::{Error, Report, Response, Result, Router, access_log};
+use lameduck::{Error, Report, Result, Router, access_log};
 use live::Subscribers;
 use session::Secrets;
 use store::{Store, StoreError};
 
-const MAX_UPLOAD: u64 = 20 << 20;
+/// An attachment, and room for the rest of its form.
+const MAX_UPLOAD: u64 = pages::MAX_ATTACHMENT + (64 << 10);
 
 /// Even if text of a user's were to become markup, no script in it would run.
 const CONTENT_POLICY: &str = "default-src 'self'; frame-ancestors 'none'";
@@ -33,16 +35,17 @@ fn main() -> Result<Report> {
     let members = Router::new()
         .get("/", tickets::list)
         .upload(Method::POST, "/tickets", MAX_UPLOAD, tickets::create)
-        .post("/tickets/{id}/close", tickets::close)
+        .post("/tickets/{id}/close", |req| tickets::set_closed(req, true))
+        .post("/tickets/{id}/reopen", |req| tickets::set_closed(req, false))
         .get("/tickets/{id}/attachment", tickets::attachment)
         .get("/tickets.csv", export::csv)
         .with(|route| route.concurrency_limit(4))
-        .get("/live", live::subscribe)
         .wrap(session::require_user);
     let app = Router::new()
-        .get("/sign-in", |_| Ok(Response::html(pages::sign_in(None))))
+        .get("/sign-in", session::sign_in_page)
         .post("/sign-in", session::sign_in)
         .post("/sign-out", session::sign_out)
+        .get("/live", live::subscribe)
         .nest("/", members)
         .nest("/static", assets.into_router())
         .wrap(access_log)

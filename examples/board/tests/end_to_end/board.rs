@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use rustix::process::{Pid, kill_process};
-use support::{Signal, Testbed, eventually};
+use support::{Port, Signal, Testbed, eventually};
 use tempfile::TempDir;
 
 pub const PASSWORD: &str = "correct horse";
@@ -15,18 +15,27 @@ pub struct Board {
     /// The process that serves now.
     current: Mutex<Pid>,
     pub data: TempDir,
+    port: Port,
 }
 
 impl Board {
     pub fn start() -> Self {
-        let data = tempfile::tempdir().unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_board"));
-        command.env("BOARD_DATA", data.path()).env("BOARD_SECRET", "s".repeat(32));
-        command.env("BOARD_PASSWORD", PASSWORD);
-        let settings = [("RELOAD_SIGNAL", "SIGHUP"), ("DRAIN_IDLE", "1s")];
-        let first = Testbed::start_as(&mut command, &settings);
-        let current = Mutex::new(Pid::from_raw(first.id() as i32).unwrap());
-        Self { first, current, data }
+        Self::start_in(tempfile::tempdir().unwrap())
+    }
+
+    pub fn start_in(data: TempDir) -> Self {
+        let port = Port::reserve();
+        let (first, current) = launch(&data, &port, PASSWORD);
+        Self { first, current, data, port }
+    }
+
+    pub fn stop(&mut self) {
+        self.first.signal(Signal::TERM);
+        assert!(self.first.wait().success());
+    }
+
+    pub fn start_again(&mut self, password: &str) {
+        (self.first, self.current) = launch(&self.data, &self.port, password);
     }
 
     /// Replaces the process, and waits until the new one has taken over.
@@ -44,9 +53,27 @@ impl Board {
     }
 }
 
+pub fn command(data: &TempDir, password: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_board"));
+    command.env("BOARD_DATA", data.path()).env("BOARD_SECRET", "s".repeat(32));
+    command.env("BOARD_PASSWORD", password);
+    command
+}
+
+fn launch(data: &TempDir, port: &Port, password: &str) -> (Testbed, Mutex<Pid>) {
+    let addr = port.addr.to_string();
+    let settings = [("ADDR", &*addr), ("RELOAD_SIGNAL", "SIGHUP"), ("DRAIN_IDLE", "1s")];
+    let process = Testbed::start_as(&mut command(data, password), &settings);
+    let id = Pid::from_raw(process.id() as i32).unwrap();
+    (process, Mutex::new(id))
+}
+
 impl Drop for Board {
     fn drop(&mut self) {
         let current = self.current.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let _ = kill_process(*current, Signal::KILL);
+        // The first process is killed when it is dropped.
+        if current.as_raw_pid() as u32 != self.first.id() {
+            let _ = kill_process(*current, Signal::KILL);
+        }
     }
 }

@@ -3,4 +3,5 @@
 mod board;
 mod browser;
 mod http;
+mod migration;
 mod webdriver;

@@ -109,6 +109,13 @@ impl Browser {
         self.post(&(self.find(selector) + "/value"), json!({ "text": text }));
     }
 
+    /// Waits until the element's text has `text` in it.
+    #[track_caller]
+    pub fn await_text(&self, selector: &str, text: &str) {
+        let shown = format!("document.querySelector({selector:?})?.innerText.includes({text:?})");
+        eventually(&format!("{selector} says {text:?}"), || self.evaluate(&shown) == true);
+    }
+
     pub fn evaluate(&self, expression: &str) -> Value {
         self.post("/execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
     }
