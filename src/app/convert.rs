@@ -48,7 +48,6 @@ impl TryFrom<&mut Request> for http::Request<Vec<u8>> {
 impl Response {
     /// The status and the headers of an `http::Response` that has no body. One with a body converts
     /// through `From`, which Rust does not allow for both.
-    #[must_use]
     pub fn from_head(head: http::Response<()>) -> Self {
         head.map(|()| Vec::new()).into()
     }
