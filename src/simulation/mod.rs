@@ -7,6 +7,7 @@
 //! | [`Dialogue`] | One client of a process, for the fuzzers and for `timeouts.rs` |
 //! | `deploy/` | One seed's deploy: its clients, network, load balancers and platform |
 //! | `checkers/` | Judge what those saw, one checker for each guarantee of `docs/guarantees.md` |
+//! | `traffic/` | Tests of the drain's rule, on traffic that is written out |
 //! | `tests.rs` | Runs the seeds, and says how to replay one |
 
 #![cfg_attr(fuzzing, allow(dead_code))]
@@ -24,6 +25,8 @@ mod summary;
 mod tests;
 #[cfg(test)]
 mod timeouts;
+#[cfg(test)]
+mod traffic;
 
 pub(crate) use dialogue::Dialogue;
 #[cfg(test)]

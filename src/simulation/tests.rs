@@ -6,32 +6,17 @@
 use std::env;
 use std::ops::Range;
 
-use super::checkers::Guarantee::{self, *};
+use super::checkers::Guarantee;
 use super::deploy::play;
 use super::summary::Summary;
 
 const FIXED_SEEDS: Range<u64> = 0..150;
 const LONG_RUN: Range<u64> = 0..100_000;
 
-/// The guarantees that the server gives today.
-const GIVEN: &[Guarantee] =
-    &[WholeAnswers, RealDeadlines, NoStarvation, Isolation, Probes, BoundedMemory, FairTimeouts];
-
-#[track_caller]
-fn assert_holds(guarantees: &[Guarantee], seeds: Range<u64>) {
-    let summary = Summary::of(seeds, guarantees);
-    assert!(!summary.has_failures(), "{summary}");
-}
-
 #[test]
 fn the_guarantees_hold_in_the_fixed_deploys() {
-    assert_holds(GIVEN, FIXED_SEEDS);
-}
-
-#[test]
-#[ignore = "a drain does not wait for health checkers yet"]
-fn health_checkers_are_told_before_leaving() {
-    assert_holds(&[ToldBeforeLeaving], FIXED_SEEDS);
+    let summary = Summary::of(FIXED_SEEDS, &Guarantee::ALL);
+    assert!(!summary.has_failures(), "{summary}");
 }
 
 #[test]
@@ -56,7 +41,7 @@ fn long_run() {
         found.unwrap_or_else(|| panic!("GUARANTEES is a list out of {:?}", Guarantee::ALL))
     };
     let guarantees = env::var("GUARANTEES")
-        .map_or(GIVEN.into(), |text| Vec::from_iter(text.split(',').map(named)));
+        .map_or(Guarantee::ALL.into(), |text| Vec::from_iter(text.split(',').map(named)));
 
     let summary = Summary::of(seeds.clone(), &guarantees);
     println!("{summary}");

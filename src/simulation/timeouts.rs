@@ -125,6 +125,14 @@ fn a_body_that_stalls_or_trickles_gets_408_and_one_that_moves_may_take_longer() 
 }
 
 #[test]
+fn trailers_that_trickle_get_408() {
+    let mut client = connect();
+    client.send("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nX: ");
+    assert_eq!(each_second(&mut client, |it| it.send("a"), has_ended), STALL);
+    assert_eq!(status(&client), "408");
+}
+
+#[test]
 fn a_reader_that_stalls_or_trickles_is_reset_and_one_that_moves_may_take_longer() {
     let is_over = |client: &Dialogue| is_reset(client) || client.output.len() > LARGE;
     for (rate, after) in [(0, STALL), (200, STALL), (500, 200 * SECOND)] {
@@ -246,6 +254,9 @@ mod http2 {
 
     #[test]
     fn a_connection_with_no_whole_head_falls_under_the_header_timeout() {
+        let mut client = super::connect();
+        client.send(&PREFACE[..20]);
+        assert_eq!(client.wait_until(has_ended), HEADER);
         assert_eq!(connect(100).wait_until(has::<{ kind::GOAWAY }>), HEADER);
         let mut client = connect(100);
         client.wait(SECOND);
@@ -316,9 +327,15 @@ mod websocket {
 
     #[test]
     fn a_message_that_stalls_closes_the_socket() {
-        let mut client = connect();
-        client.send([0x82, 0x85, 0, 0, 0, 0, b'a']);
-        assert_eq!(client.wait_until(has_output), STALL);
-        assert_eq!(client.output[0], 0x88);
+        let (part_of_a_frame, first_fragment) =
+            ([0x82, 0x85, 0, 0, 0, 0, 7], [2, 0x81, 0, 0, 0, 0, 7]);
+        for bytes in [part_of_a_frame, first_fragment] {
+            let mut client = connect();
+            client.send(bytes);
+            assert_eq!(client.wait_until(has_output), STALL);
+            let (head, reason) = client.output.split_at(4);
+            assert_eq!((head[0], u16::from_be_bytes([head[2], head[3]])), (0x88, 1008));
+            assert_eq!(reason, b"a WebSocket message has stalled");
+        }
     }
 }

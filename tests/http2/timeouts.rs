@@ -1,6 +1,5 @@
 //! Clients that are slow, stalled or silent.
 
-use std::net::TcpStream;
 use std::sync::mpsc;
 use std::thread;
 
@@ -8,15 +7,6 @@ use support::{App, PATIENCE, config, eventually, ms};
 
 use crate::client::*;
 use crate::setup::{Latch, routes};
-
-#[test]
-fn a_connection_that_sends_no_request_falls_under_the_header_timeout() {
-    let app = App::start(config().header_timeout(ms(100)), routes());
-    let mut client = Client::silent(TcpStream::connect(app.addr).unwrap());
-    client.send(&PREFACE[..20]);
-    client.await_close();
-    assert_eq!(Client::connect(app.addr).await_close().last(), Some(&(0, NO_ERROR)));
-}
 
 #[test]
 fn a_head_that_never_ends_closes_the_connection_even_beside_a_running_stream() {
@@ -50,26 +40,6 @@ fn a_short_head_that_would_decode_to_more_than_the_budget_has_left_is_refused_at
     let mut client = Client::connect(app.addr);
     client.send(&frame(HEADERS, 0, 1, &[0x93; 3000]));
     assert_eq!(client.await_close(), [(0, ENHANCE_YOUR_CALM)]);
-}
-
-#[test]
-fn pings_do_not_keep_an_idle_connection_open_and_a_running_handler_does() {
-    let latch = Latch::default();
-    let app = App::start(config().idle_timeout(ms(100)), routes().get("/wait", latch.handler()));
-    let mut busy = Client::connect(app.addr);
-    let waiting = busy.start_get("/wait");
-    let mut idle = Client::connect(app.addr);
-    idle.get("/");
-    eventually("the idle connection is closed", || {
-        idle.send(&frame(PING, 0, 0, &[0; 8]));
-        idle.read_frame();
-        idle.is_closed
-    });
-    assert_eq!(idle.go_aways, [(MAX, NO_ERROR), (1, NO_ERROR)]);
-    busy.round_trip();
-    assert_eq!(busy.go_aways, []);
-    latch.open();
-    assert_eq!(busy.reply(waiting).status, 200);
 }
 
 #[test]

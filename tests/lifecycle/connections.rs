@@ -1,15 +1,13 @@
 //! What a drain does with each kind of open connection.
 
-use std::collections::BTreeSet;
 use std::io::Read;
-use std::sync::{Arc, Mutex, mpsc};
-use std::thread;
+use std::sync::mpsc;
 use std::time::Instant;
 
 use lameduck::{Response, Router, State};
 
 use crate::turnstile::Turnstile;
-use support::{App, Client, Signal, Testbed, config, eventually, get, ms};
+use support::{App, Client, Signal, Testbed, config, get, ms};
 
 /// Longer than any test waits, and short enough for the grace that goes with it.
 const LONG_IDLE: &[(&str, &str)] = &[("DRAIN_IDLE", "100s"), ("GRACE", "600s")];
@@ -195,39 +193,6 @@ fn a_request_that_is_still_queued_at_the_cut_is_never_handled() {
     app.life.drain();
     assert_eq!(Vec::from_iter(app.life.wait().abandoned()), ["2 requests"]);
     assert_eq!(turnstile.arrivals(), 1);
-}
-
-#[test]
-fn the_requests_that_were_handled_are_exactly_those_that_got_200() {
-    const IDLE_MS: u64 = 30;
-    let mut random = fastrand::Rng::with_seed(7);
-    for _ in 0..10 {
-        let handled = Arc::new(Mutex::new(BTreeSet::new()));
-        let record = handled.clone();
-        let routes = Router::new().post("/", move |req| {
-            record.lock().unwrap().insert(req.text()?.to_owned());
-            Ok(Response::text("done"))
-        });
-        let app = App::start(config().drain_idle(ms(IDLE_MS)).drain_max(ms(0)), routes);
-        let clients: Vec<_> = (0..50)
-            .map(|n| {
-                let (mut client, mut random) = (Client::connect(app.addr), random.fork());
-                thread::spawn(move || {
-                    let ids = (0..).map(|request| format!("{n}/{request}"));
-                    Vec::from_iter(ids.take_while(|id| {
-                        thread::sleep(ms(random.u64(IDLE_MS - 5..IDLE_MS + 25)));
-                        client.post("/", id).is_ok_and(|reply| reply.status == 200)
-                    }))
-                })
-            })
-            .collect();
-        eventually("requests flow", || handled.lock().unwrap().len() >= 50);
-        app.life.drain();
-        let answered: BTreeSet<_> =
-            clients.into_iter().flat_map(|client| client.join().unwrap()).collect();
-        assert!(app.life.wait().is_clean());
-        assert_eq!(*handled.lock().unwrap(), answered);
-    }
 }
 
 #[test]

@@ -81,19 +81,6 @@ fn a_pause_of_the_process_is_not_taken_for_silence() {
 }
 
 #[test]
-fn a_client_that_waited_for_a_slow_response_can_send_its_next_request() {
-    let mut server = Testbed::start(&[("DRAIN_QUIET", "")]);
-    let mut client = Client::connect(server.addr);
-    client.send_get("/sleep?ms=1500").unwrap();
-    server.signal(Signal::TERM);
-    assert!(client.reply().unwrap().closes());
-    assert_eq!(get(server.addr, "/").status, 200);
-    server.signal(Signal::INT);
-    drop(client);
-    assert!(server.wait().success());
-}
-
-#[test]
 fn an_idle_connection_is_closed_while_its_client_can_still_connect_again() {
     let mut server = Testbed::start(&[("DRAIN_MIN", "2500ms"), DEFAULTS[1], DEFAULTS[2]]);
     let mut idle = Client::connect(server.addr);

@@ -101,15 +101,6 @@ fn after_a_client_has_closed_or_reset_in_the_queue_the_newest_is_served_first() 
 }
 
 #[test]
-fn a_finite_burst_from_patient_clients_is_served_whole() {
-    let mut server = Jammed::start(support::config());
-    let burst = crowd(server.app.addr, 200, "GET /burst HTTP/1.1\r\nHost: a\r\n\r\n");
-    let_the_queue_stand();
-    server.release();
-    burst.into_iter().for_each(|mut client| assert_eq!(client.reply().unwrap().text(), "done"));
-}
-
-#[test]
 fn a_request_that_waits_for_the_queue_timeout_is_refused_and_never_run() {
     let mut server = Jammed::start(support::config().queue_timeout(ms(50)));
     let reply = server.enqueue("late").reply().unwrap();

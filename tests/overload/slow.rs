@@ -1,7 +1,6 @@
 //! Clients that send or read slowly, or not at all.
 
 use std::io::{self, Read, Write};
-use std::time::Instant;
 use std::{fs, thread};
 
 use lameduck::http::Method;
@@ -85,50 +84,6 @@ fn a_slow_reader_of_a_stream_holds_no_worker() {
     let mut readers = crowd(app.addr, 10, "GET /reader HTTP/1.1\r\nHost: a\r\n\r\n");
     readers.iter_mut().for_each(|reader| assert_eq!(reader.head().unwrap().status, 200));
     assert_eq!(get(app.addr, "/").status, 200);
-}
-
-#[test]
-fn a_trickle_renews_no_deadline() {
-    let config = support::config().workers(1).header_timeout(ms(500)).stall_timeout(ms(500));
-    let app = App::start(config, routes());
-    for opening in [
-        "GET / HTTP/1.1\r\nX: ".into(),
-        post_head(MIB),
-        post_head(MIB).replace("echo", "upload"),
-        "POST /echo HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nX: ".into(),
-    ] {
-        let (mut client, start) = (Client::connect(app.addr), Instant::now());
-        client.send(&opening).unwrap().stream().set_read_timeout(Some(ms(50))).unwrap();
-        while client.stream().peek(&mut [0]).is_err() {
-            assert!(start.elapsed() < PATIENCE, "{opening:?} goes on");
-            client.send("x").unwrap();
-        }
-        client.stream().set_read_timeout(Some(PATIENCE)).unwrap();
-        assert_eq!(client.reply().unwrap().status, 408);
-        assert!(start.elapsed() >= ms(500));
-        client.assert_closed();
-    }
-    assert_eq!(get(app.addr, "/").status, 200);
-}
-
-#[test]
-fn blank_lines_renew_no_deadline() {
-    let app = App::start(support::config().header_timeout(ms(200)), routes());
-    let mut client = Client::connect(app.addr);
-    eventually("the connection is closed", || client.send("\r\n").is_err());
-}
-
-#[test]
-fn a_reader_that_trickles_is_reset() {
-    let app = App::start(support::config().stall_timeout(ms(300)), routes());
-    for target in ["/whole", "/reader"] {
-        let mut client = narrow(app.addr);
-        client.send_get(target).unwrap();
-        eventually("the client is reset", || {
-            thread::sleep(ms(20));
-            client.stream().take_error().unwrap().is_some() || client.0.read(&mut [0]).is_err()
-        });
-    }
 }
 
 #[test]

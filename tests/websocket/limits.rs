@@ -88,15 +88,6 @@ fn unfinished_messages_share_the_memory_budget_and_give_it_back() {
 }
 
 #[test]
-fn a_message_that_stalls_closes_the_socket() {
-    let echo = Echo::start(config().stall_timeout(ms(200)));
-    for bytes in [&text_frame("never whole")[..8], &frame(1, false, "no last fragment")] {
-        let closed = echo.connect().send_raw(bytes).closed();
-        assert_eq!(closed, (1008, "a WebSocket message has stalled".into()));
-    }
-}
-
-#[test]
 fn a_quiet_client_is_kept_for_as_long_as_it_answers_pings() {
     let echo = Echo::start(config().stall_timeout(ms(500)).idle_timeout(ms(100)));
     let mut socket = echo.connect();

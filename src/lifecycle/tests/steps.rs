@@ -86,9 +86,7 @@ fn any_order_of_events_keeps_the_promises() {
         let mut world = World {
             situation: others.get(rng.usize(..12)).copied().unwrap_or_default(),
             requests: (0..rng.u8(..30)).map(|_| (time(&mut rng), time(&mut rng))).collect(),
-            balancers: Vec::new(),
             streams: rng.usize(..1000) * rng.usize(..2),
-            pause: 0..0,
             announcing: time(&mut rng),
             closing_listener: time(&mut rng),
             cleaning: time(&mut rng),

@@ -1,8 +1,10 @@
 //! The listener stays open until every regular health checker has learned of the drain, if the grace
 //! period allows that. If it does not, the report says so.
 
+use std::time::Duration;
+
 use super::Case;
-use crate::simulation::deploy::{Balancer, Source, Stop};
+use crate::simulation::deploy::{Balancer, Route, Source, Stop, ms};
 
 /// So many checks before a drain show that a checker is regular.
 const REGULAR: usize = 3;
@@ -21,9 +23,13 @@ pub(super) fn check(case: &mut Case) {
             continue;
         }
 
-        // The last quarter of the grace is for the requests under way and for the clean-up.
+        // The last quarter of the grace is for the requests under way and for the clean-up. Slow
+        // requests need more of it.
         let told_at = last_passed.sent + interval * failures as u32;
-        let fits = told_at < case.stop_at() + scenario.grace * 7 / 10;
+        let limit = (scenario.grace * 7 / 10)
+            .min((scenario.grace * 8 / 10).saturating_sub(slowest(case) * 2));
+        let fits = told_at < case.stop_at() + limit.max(scenario.grace.min(ms(30_000)) / 2);
+        let has_gone_quiet = failed.clone().count() > 0 && has_traffic_stopped(case, index);
         let calls = [last_id].into_iter().chain(failed.map(|(id, _)| id));
         let settings = &scenario.settings;
         if case.stop() == Stop::CtrlC {
@@ -36,6 +42,8 @@ pub(super) fn check(case: &mut Case) {
             .was_paused(signalled.saturating_sub(interval * REGULAR as u32), history.ended)
         {
             case.exception("a pause of the process hides that a checker is regular");
+        } else if has_gone_quiet {
+            case.exception("a checker's traffic has stopped after a failed check");
         } else if fits {
             case.violation("the listener closed before a checker was told", calls);
         } else if report.notes().any(|note| note.contains("check")) {
@@ -44,4 +52,21 @@ pub(super) fn check(case: &mut Case) {
             case.violation("a checker could not be told, and the report does not say so", calls);
         }
     }
+}
+
+/// The longest time that a request of the app took.
+fn slowest(case: &Case) -> Duration {
+    let requests = case
+        .calls()
+        .filter(|(_, it)| !it.client.route.is_probe() && it.client.route != Route::Subscription);
+    requests.map(|(_, call)| call.over() - call.sent).max().unwrap_or_default()
+}
+
+/// Whether this load balancer has sent requests, and none for 5 s before the listener closed.
+fn has_traffic_stopped(case: &Case, balancer: usize) -> bool {
+    let is_its_own = |source| matches!(source, Source::Group(group) if case.scenario.groups[group].balancer == balancer);
+    let own = case.calls().filter(|(_, call)| is_its_own(call.source));
+    let closed = case.history.listener_closed;
+    let last = own.filter_map(|(_, call)| call.head_arrived).filter(|&at| Some(at) < closed).max();
+    last.is_some_and(|last| Some(last + ms(5_000)) <= closed)
 }

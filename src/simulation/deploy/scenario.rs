@@ -164,6 +164,12 @@ impl Scenario {
             let arrivals = Arrivals::Burst { size: most, within: dice.time(1, 1_000) };
             groups.push(Group { arrivals, most, client, ..groups[0] });
         }
+        if settings.workers.is_some() && settings.max_queued.is_some() {
+            let client =
+                Client { time: dice.time(10, 200), bytes: 80_000, ..Client::plain(Route::Reader) };
+            let arrivals = Arrivals::Random { mean_gap: client.time * dice.pick(&[1, 3, 8]) };
+            groups.push(Group { arrivals, most: 20, client, ..groups[0] });
+        }
         if let Some(&flood) = groups.iter().find(|group| group.most > 256) {
             let arrivals = Arrivals::Random { mean_gap: ms(200) };
             groups.push(Group { arrivals, most: 20, client: Client::plain(Route::Quick), ..flood });

@@ -1,6 +1,8 @@
 //! How long a drain stays for load balancers that check its readiness.
 
-use super::world::{Balancer, Millis, Outcome, World, assert_loses_nothing, every, ms, run};
+use super::script::{
+    Balancer, Millis, Outcome, PHASES, Script, assert_loses_nothing, every, ms, run,
+};
 use crate::config::{Config, Platform};
 
 fn haproxy(requests: Vec<(Millis, Millis)>) -> Balancer {
@@ -13,15 +15,15 @@ fn caddy(requests: Vec<(Millis, Millis)>) -> Balancer {
     Balancer { host: 2, agent, interval: 30_000, failures: 1, requests, ..Balancer::default() }
 }
 
-/// The outcome for each moment between two checks at which the drain may begin.
+/// The outcome for several moments between two checks at which the drain may begin.
 fn in_each_phase(config: &Config, balancer: &Balancer) -> Vec<(Millis, Outcome)> {
-    let phases = (0..balancer.interval).step_by(balancer.interval as usize / 20);
+    let phases = (0..balancer.interval).step_by(balancer.interval as usize / PHASES);
     let play = |phase| (phase, behind(config, [Balancer { phase, ..balancer.clone() }]));
     phases.map(play).collect()
 }
 
 fn behind(config: &Config, balancers: impl Into<Vec<Balancer>>) -> Outcome {
-    run(config, &World { balancers: balancers.into(), ..World::default() })
+    run(config, &Script { balancers: balancers.into(), ..Script::default() })
 }
 
 fn systemd() -> Config {
@@ -31,17 +33,17 @@ fn systemd() -> Config {
 #[test]
 fn an_idle_service_stays_until_haproxy_has_had_three_failed_checks() {
     for (phase, outcome) in in_each_phase(&Config::default(), &haproxy(Vec::new())) {
-        assert_eq!((outcome.stopped_accepting_at(), outcome.untold), (phase + 5000, 0));
+        assert_eq!((outcome.stopped_accepting_at, outcome.untold()), (phase + 5000, 0));
     }
 }
 
 #[test]
 fn sparse_traffic_from_haproxy_alone_needs_no_long_silence() {
     for gap in [10, 1000, 7000] {
-        let balancer = haproxy(every(gap, -60_000..60_000));
+        let balancer = haproxy(every(gap, -(gap * 100).min(60_000)..60_000));
         for (_, outcome) in in_each_phase(&Config::default(), &balancer) {
             assert_loses_nothing(&outcome);
-            assert!(outcome.stopped_accepting_at() < 7500, "{outcome:?}");
+            assert!(outcome.stopped_accepting_at < 7500, "{outcome:?}");
         }
     }
 }
@@ -52,8 +54,8 @@ fn under_systemd_a_checker_every_30_s_is_waited_for_until_its_traffic_has_stoppe
         let balancer = caddy(every(gap, -60_000..90_000));
         for (phase, outcome) in in_each_phase(&systemd(), &balancer) {
             assert_loses_nothing(&outcome);
-            assert!(outcome.stopped_accepting_at() <= phase + silence + 600, "{outcome:?}");
-            assert!(outcome.untold == 0 && !outcome.warns_of_late_traffic(), "{outcome:?}");
+            assert!(outcome.stopped_accepting_at <= phase + silence + 600, "{outcome:?}");
+            assert!(outcome.untold() == 0 && !outcome.warns_of_late_traffic(), "{outcome:?}");
         }
     }
 }
@@ -76,7 +78,7 @@ fn a_checker_that_can_not_be_told_in_time_is_served_to_the_limit_and_reported() 
     let balancer = Balancer { phase: 25_000, ..caddy(Vec::new()) };
     for (config, limit) in [(Config::default(), 22_500), (systemd().drain_max(ms(9000)), 9000)] {
         let outcome = behind(&config, [balancer.clone()]);
-        assert_eq!((outcome.stopped_accepting_at(), outcome.untold), (limit, 1));
+        assert_eq!((outcome.stopped_accepting_at, outcome.untold()), (limit, 1));
     }
 }
 
@@ -85,7 +87,7 @@ fn a_checker_that_has_gone_silent_counts_no_longer() {
     for (checks_until, expected) in [(-60_000, 5000), (0, 7500), (5000, 17_500)] {
         let slow = Balancer { interval: 10_000, phase: 4000, ..haproxy(Vec::new()) };
         let outcome = behind(&systemd(), [Balancer { checks_until: Some(checks_until), ..slow }]);
-        assert_eq!((outcome.stopped_accepting_at(), outcome.untold), (expected, 0));
+        assert_eq!((outcome.stopped_accepting_at, outcome.untold()), (expected, 0));
     }
 }
 
@@ -93,7 +95,7 @@ fn a_checker_that_has_gone_silent_counts_no_longer() {
 fn the_kubelet_is_no_checker_and_envoy_needs_one_failure() {
     for (agent, expected) in [("kube-probe/1.33", 5000), ("Envoy/HC", 9000)] {
         let balancer = Balancer { agent, interval: 10_000, phase: 8000, ..haproxy(Vec::new()) };
-        assert_eq!(behind(&Config::default(), [balancer]).stopped_accepting_at(), expected);
+        assert_eq!(behind(&Config::default(), [balancer]).stopped_accepting_at, expected);
     }
 }
 
@@ -108,12 +110,12 @@ fn two_checkers_that_look_alike_each_get_their_three_failures() {
 
 #[test]
 fn a_sender_that_is_no_checker_still_gets_the_long_silence() {
-    let world = World {
+    let script = Script {
         balancers: vec![haproxy(every(4000, -58_000..60_000))],
         requests: every(4000, -60_000..18_000),
-        ..World::default()
+        ..Script::default()
     };
-    assert_loses_nothing(&run(&Config::default(), &world));
+    assert_loses_nothing(&run(&Config::default(), &script));
 }
 
 #[test]
@@ -135,6 +137,10 @@ fn a_script_that_only_watches_the_drain_does_not_vouch_for_its_hosts_traffic() {
 #[test]
 fn streams_end_only_once_their_clients_are_routed_elsewhere() {
     let balancers = vec![Balancer { phase: 25_000, ..caddy(every(50, -60_000..90_000)) }];
-    let outcome = run(&systemd(), &World { balancers, streams: 101, ..World::default() });
-    assert_eq!(outcome.ends_streams_in(), 30_500..32_500);
+    let outcome = run(&systemd(), &Script { balancers, streams: 101, ..Script::default() });
+    let ends = &outcome.streams_ended_at;
+    assert!(
+        ends.len() == 101 && ends[0] == 30_500 && (32_400..=32_500).contains(&ends[100]),
+        "{ends:?}"
+    );
 }
