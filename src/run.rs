@@ -17,8 +17,8 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves `app` with the settings of the environment until a signal comes, and then drains.
 ///
-/// SIGTERM and SIGINT start the drain. So does SIGHUP, unless it is the reload signal or the process
-/// already handles or ignores it. If there is no logger and `RUST_LOG` is unset, the library's lines
+/// SIGTERM and SIGINT start the drain. So does SIGHUP, unless it is the reload signal, the process
+/// already handles or ignores it, or there is a supervisor: see [`Lifecycle::drain_on_signals`]. If there is no logger and `RUST_LOG` is unset, the library's lines
 /// go to standard error.
 ///
 /// Return the [`Report`] from `main`, and the exit code says whether anything was abandoned.

@@ -201,7 +201,8 @@ impl Config {
     }
 
     /// `LAMEDUCK_RELOAD_SIGNAL`: the signal that hands the listeners to a new process of this
-    /// program. Off by default.
+    /// program. Off by default, though SIGHUP reloads anyway under systemd with `Type=notify`. Any
+    /// other supervisor would lose track of the process, so there this stops the start-up.
     pub fn reload_signal(mut self, signal: ReloadSignal) -> Self {
         self.reload_signal = Some(signal);
         self

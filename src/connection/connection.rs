@@ -12,6 +12,7 @@ use super::job::{Job, JobId, Outcome};
 use super::protocol::{Protocol, Step};
 use super::site::Site;
 use super::summary::Summary;
+use super::timers::Timer;
 use crate::app::drop_catching_panic;
 use crate::logging;
 use crate::os::{Accepted, Readiness, Transport};
@@ -39,21 +40,28 @@ impl Connection {
     /// Counts a socket that a listener has given. `position` is in `0.0..1.0`, and differs between
     /// connections that come together. `surplus_over` is set if there was room for only so many.
     pub fn new(
-        Accepted { socket, peer }: Accepted,
+        Accepted { socket, peer, past }: Accepted,
         position: f32,
         surplus_over: Option<usize>,
         site: &Arc<Site>,
         now: Instant,
     ) -> Self {
         let client = Arc::new(Client::new(peer, Arc::downgrade(&socket), site.clone()));
-        Self {
-            speaking: match &site.protocols.handshake {
-                Some(handshake) => Speaking::Other(handshake()),
-                None => Speaking::Http1(Box::default()),
-            },
-            link: Link::new(Transport::new(socket), client, position, surplus_over, now),
-            slot: site.connections.add_connection(),
-        }
+        let ago = |time| now.checked_sub(time).unwrap_or(now);
+        let opened = past.as_ref().map_or(now, |past| ago(past.age));
+        let mut link = Link::new(Transport::new(socket), client, position, surplus_over, opened);
+        let speaking = match (&site.protocols.handshake, past) {
+            (Some(handshake), _) => Speaking::Other(handshake()),
+            (None, None) => Speaking::Http1(Box::default()),
+            (None, Some(past)) => {
+                // One that brings a request must not look idle, or it could be closed to make room.
+                if past.unparsed.is_empty() {
+                    link.timers.resume(Timer::Idle, ago(past.idle));
+                }
+                Speaking::Http1(Http1::resume(&past))
+            }
+        };
+        Self { speaking, link, slot: site.connections.add_connection() }
     }
 
     /// The event loop that is to serve it.
@@ -93,6 +101,10 @@ impl Task for Connection {
 
     fn descriptor(&self) -> Option<RawFd> {
         self.speaking.protocol().map(|_| self.link.transport.descriptor())
+    }
+
+    fn shared_descriptor(&self) -> Option<RawFd> {
+        self.link.transport.is_handed_over().then(|| self.link.transport.descriptor())
     }
 
     fn record(&mut self, readiness: Readiness) {

@@ -191,10 +191,13 @@ impl<'a, 'turn> Context<'a, 'turn> {
 
     /// Whether the client should be told to open a new connection for its next request.
     pub fn is_retiring(&self) -> bool {
+        self.site.shutdown.must_close_after_response() || self.is_too_old()
+    }
+
+    pub(super) fn is_too_old(&self) -> bool {
         let Link { opened, position, .. } = *self.link;
         let is_old = |age: Duration| self.now() >= opened + age.mul_f32(0.9 + 0.2 * position);
-        self.site.shutdown.must_close_after_response()
-            || self.site.limits.connection_age.is_some_and(is_old)
+        self.site.limits.connection_age.is_some_and(is_old)
     }
 }
 

@@ -16,7 +16,7 @@ use super::exchange::{Exchange, Need, body_limit};
 use super::job::{Job, JobId, Outcome, SMALL_BODY, small_body};
 use super::output::Output;
 use super::pipe::Pipe;
-use super::protocol::{CONTINUE, Protocol, Step, Upgraded, WAIT};
+use super::protocol::{CLOSE, CONTINUE, Protocol, Step, Upgraded, WAIT};
 use super::rejections::{BODY_STALLED, NO_MEMORY, STOPPING};
 use super::source::Part;
 use super::summary::Summary;
@@ -24,10 +24,14 @@ use super::timers::Timer;
 use crate::app::{Head, Rejection, Request, Response};
 use crate::http1::{Codec, Encoder, Piece, ResponseContext};
 use crate::lifecycle::WorkKind;
+use crate::os::Past;
 use crate::runtime::{Class, Next};
 
 /// How long a connection has to send a head before it can be closed to make room.
 pub(crate) const TIME_FOR_HEAD: Duration = Duration::from_millis(20);
+
+/// No event tells that a successor has caught up, and has room for more connections.
+const HAND_OVER_INTERVAL: Duration = Duration::from_millis(10);
 
 const HEAD_TIMED_OUT: Rejection =
     Rejection::new(StatusCode::REQUEST_TIMEOUT, "the request head took too long to arrive");
@@ -145,6 +149,9 @@ impl Http1 {
         if context.leftovers() > 1 {
             // A client must not pile up jobs by pipelining, so earlier clean-ups come first.
             return self.wait_for_job(context);
+        }
+        if context.site.must_stop_accepting() {
+            self.hand_over(context)?;
         }
         let rejection = match self.codec.head() {
             Ok(Some(head)) => return self.begin_request(head, context),
@@ -356,13 +363,50 @@ impl Http1 {
     }
 }
 
+/// Deploys on one host.
+impl Http1 {
+    /// Goes on with a connection that another process has handed over.
+    pub fn resume(past: &Past) -> Box<Self> {
+        let codec = Codec::resume(past.has_been_answered, &past.unparsed);
+        Box::new(Self { codec, ..Self::default() })
+    }
+
+    /// Gives a connection that is between requests to the next process, if there is one. A close could
+    /// cross the client's next request, and this can't. Until it succeeds, the connection is served here.
+    fn hand_over(&mut self, context: &mut Context) -> Step {
+        // A leftover may still write to the socket, and its end brings another turn.
+        if context.leftovers() > 0 || !context.transport().has_successor() {
+            return CONTINUE;
+        }
+        context.flush(&mut self.output)?;
+        let now = context.now();
+        let since = |then: Instant| now.saturating_duration_since(then);
+        let past = Past {
+            age: since(context.link.opened()),
+            idle: context.link.timers.started(Timer::Idle).map_or(Duration::ZERO, since),
+            has_been_answered: self.codec.has_answered(),
+            unparsed: self.codec.unparsed().to_vec(),
+        };
+        if context.transport().hand_over(&past) {
+            return CLOSE;
+        }
+        context.is_past(Timer::HandOver, now + HAND_OVER_INTERVAL);
+        CONTINUE
+    }
+}
+
+/// Whether the connection can stay open through this drain, for a successor that is serving.
+fn will_move(context: &mut Context) -> bool {
+    !context.site.shutdown.is_leaving() && context.transport().has_successor()
+}
+
 /// Responses.
 impl Http1 {
     fn write_head(&mut self, response: &Response, context: &mut Context) -> Encoder {
         if context.is_surplus() {
             self.codec.close_after_response();
         }
-        let is_retiring = context.is_retiring();
+        let is_retiring = context.is_too_old() || (context.is_retiring() && !will_move(context));
         if is_retiring && self.codec.last_batch_is_open() {
             // Whatever was pipelined behind this request is answered too.
             self.read_request(context);

@@ -33,6 +33,8 @@ pub(crate) enum Timer {
     Linger,
     /// Until a drain closes an idle connection or ends a subscription.
     Drain,
+    /// Until the next attempt to hand the connection to a successor.
+    HandOver,
 }
 
 #[cfg(test)]
@@ -99,6 +101,11 @@ impl Timers {
         if !std::mem::replace(&mut running.was_asked_about, true) || due < running.due {
             running.due = due;
         }
+    }
+
+    /// Starts a timer that has been running in another process `since` then.
+    pub fn resume(&mut self, timer: Timer, since: Instant) {
+        self.start(timer, 0, since);
     }
 
     fn start(&mut self, timer: Timer, moved: u64, now: Instant) -> &mut Running {

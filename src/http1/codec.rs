@@ -68,6 +68,20 @@ pub(crate) struct ResponseContext<'a> {
 }
 
 impl Codec {
+    /// Goes on from where another process's codec had these bytes [`unparsed`](Self::unparsed).
+    pub fn resume(has_answered: bool, unparsed: &[u8]) -> Self {
+        let mut codec = Self { has_answered, ..Self::default() };
+        if !unparsed.is_empty() {
+            codec.receive(unparsed);
+        }
+        codec
+    }
+
+    /// Between two requests, all that has come of the next ones.
+    pub fn unparsed(&self) -> &[u8] {
+        &self.input.bytes
+    }
+
     /// Takes bytes from the client. An empty slice means that its input has ended.
     pub fn receive(&mut self, bytes: &[u8]) {
         self.input_ended |= bytes.is_empty();

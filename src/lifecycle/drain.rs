@@ -56,6 +56,10 @@ impl Drain {
     /// Begins the lifecycle's drain. If that has already begun, it only learns of `cause`.
     pub(super) fn begin(shared: &Arc<Shared>, cause: Cause, now: Instant) -> Option<Self> {
         let expects_successor = !shared.is_draining() && expects_successor(shared, cause, now);
+        if expects_successor && matches!(cause, Cause::Signal(_)) && shared.phase() == Phase::Ready
+        {
+            shared.observers.iter().for_each(|observer| observer.prepare_for_successor());
+        }
         let mut inner = shared.lock();
         let is_first = inner.plan.is_none();
         if let Some(plan) = &mut inner.plan {
@@ -68,7 +72,11 @@ impl Drain {
                 _ if expects_successor => Situation::Restart,
                 _ => Situation::Balanced,
             };
-            inner.plan = Some(Plan::new(shared.timing, cause, situation, now));
+            let mut plan = Plan::new(shared.timing, cause, situation, now);
+            if inner.checkers.may_be_checked(now) {
+                plan.hide_restart();
+            }
+            inner.plan = Some(plan);
             inner.history.begin_drain(now);
             inner.checkers.senders.begin_drain(now);
             shared.enter(&mut inner, Phase::FailReadiness, now);
@@ -128,7 +136,7 @@ impl Drain {
 
     fn act(&mut self, now: Instant) -> Instant {
         let plan = self.plan();
-        let facts = self.facts(plan.start());
+        let facts = self.facts(&plan);
         match plan.decide(&facts, now) {
             Decision::Wait(until) => return self.wait(until, &plan, &facts, now),
             Decision::TakeTurn => {
@@ -162,7 +170,7 @@ impl Drain {
         now
     }
 
-    fn facts(&self, start: Instant) -> Facts {
+    fn facts(&self, plan: &Plan) -> Facts {
         // These are read in the order in which work moves: a listener makes a connection just
         // before it closes, and a handler may take a hold just before it returns.
         let servers = self.servers();
@@ -172,8 +180,15 @@ impl Drain {
         if self.dropped.is_some() {
             return facts;
         }
+        let start = plan.start();
+        let is_earlier = |item: &WorkItem| item.kind.is_request() && item.since <= start;
+        let has_earlier_request =
+            plan.waits_for_earlier_work() && self.work().iter().any(is_earlier);
         let inner = self.shared.lock();
         Facts {
+            has_earlier_work: has_earlier_request
+                || inner.holds.iter().any(|(_, (_, since))| *since <= start),
+            has_earlier_backlog: inner.backlogs.unfinished().any(|(_, since)| since <= start),
             has_holds: !inner.holds.is_empty() || !inner.backlogs.is_empty(),
             hooks_running: inner.drain_hooks.are_running() || inner.stop_hooks.are_running(),
             traffic: inner.history.traffic(),

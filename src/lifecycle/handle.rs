@@ -64,7 +64,11 @@ impl Lifecycle {
     /// program is still warming up, and does not come to [`wait`](Self::wait), the signal ends the
     /// process as it would any other: a second SIGINT at once, and SIGTERM just before the grace ends.
     ///
-    /// Otherwise both signals are ignored once the lifecycle has Stopped. A program that runs on
+    /// Under a supervisor it also takes SIGHUP, which reloads under systemd with `Type=notify`, and is
+    /// otherwise logged and ignored. In a terminal, SIGHUP starts the drain. A program that wants
+    /// that signal for itself must handle or ignore it before this call.
+    ///
+    /// The signals are ignored once the lifecycle has Stopped. A program that runs on
     /// after that should handle signals itself and call [`drain`](Self::drain).
     ///
     /// # Errors

@@ -25,6 +25,7 @@ pub(super) fn beginning(plan: &Plan) -> String {
     let what = match plan.cause() {
         Cause::Reload => "the successor has taken over".into(),
         Cause::Interrupt => "readiness fails (SIGINT; send it again to abandon the work)".into(),
+        cause if !plan.is_leaving() => format!("restarting ({})", cause.name()),
         cause => format!("readiness fails ({})", cause.name()),
     };
     format!("{what}; stopping within {:?}", plan.deadline_of(Phase::CleanUp) - plan.start())
@@ -33,7 +34,7 @@ pub(super) fn beginning(plan: &Plan) -> String {
 /// What the drain will do about new requests after its announcements.
 pub(super) fn outlook(plan: &Plan, rule: &Rule<'_>, now: Instant) -> String {
     if plan.situation() == Situation::Restart {
-        return "new connections will wait for the successor".into();
+        return "serving until the work under way has ended; then new connections will wait for the successor".into();
     } else if !plan.waits_for_balancers() {
         return "not waiting for load balancers".into();
     }

@@ -8,17 +8,33 @@ use http::StatusCode;
 use super::phase::{Cause, Phase};
 use super::report::Report;
 use crate::app::{EndpointId, Rejection, Table};
+use crate::config::Platform;
 
 /// Something that is told what a lifecycle or a server does. `lib.rs` makes the observers of each
 /// lifecycle, and `Lifecycle::observer` finds one by its type. A server has its own for its requests.
 ///
 /// A request is reported under the lock of its event loop. The rest comes under the lifecycle's lock,
-/// and so in order. No such call may block, panic or call the lifecycle. The two methods that say that
+/// and so in order. No such call may block, panic or call the lifecycle. The methods that say that
 /// they may block are called under no lock.
 pub(crate) trait Observer: Any + Send + Sync {
     /// Whether it knows that no process will follow this one on its shared listeners. This is asked
     /// just before a drain begins, and may block for a moment.
     fn rules_out_successor(&self) -> bool {
+        false
+    }
+
+    /// A signal is about to begin a drain, after which another process may take over the shared
+    /// listeners. This may block for a moment.
+    fn prepare_for_successor(&self) {}
+
+    /// Whether a lifecycle that takes the stop signals is to take SIGHUP too. It may block for a moment.
+    fn wants_hangup(&self, _platform: Platform) -> bool {
+        false
+    }
+
+    /// Returns whether it has dealt with a SIGHUP, which otherwise starts the drain. It may block for
+    /// a moment.
+    fn handle_hangup(&self, _platform: Platform) -> bool {
         false
     }
 

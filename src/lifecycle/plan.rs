@@ -68,6 +68,10 @@ pub(super) struct Facts {
     pub has_connections: bool,
     /// A hold is held, or an item of a queue is not done.
     pub has_holds: bool,
+    /// A request or a hold from before the drain has not ended. Only a restart looks at this.
+    pub has_earlier_work: bool,
+    /// A queue has not been empty since before the drain.
+    pub has_earlier_backlog: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +100,8 @@ pub(super) struct Plan {
     urgency: Urgency,
     /// Only `/offline` has asked for this drain so far.
     awaits_signal: bool,
+    /// Readiness passes for as long as this restart accepts.
+    is_hidden: bool,
     start: Instant,
     /// When the grace begins to run. That is `start`, except in a reload.
     grace_from: Instant,
@@ -123,6 +129,7 @@ impl Plan {
             urgency: Urgency::Normal,
             // systemd sends no SIGTERM to a service that has said that it is stopping.
             awaits_signal: timing.platform != Platform::Systemd,
+            is_hidden: false,
             start,
             grace_from,
             phase: Phase::FailReadiness,
@@ -158,6 +165,11 @@ impl Plan {
             self.idle = self.idle.and(Some(IdleWindow::immediate(now)));
             self.streams = self.streams.and(Some(StreamWindow::immediate(now)));
         }
+    }
+
+    /// A health checker must not hear of a restart, unless a minimum was set to give it the time to.
+    pub fn hide_restart(&mut self) {
+        self.is_hidden = self.situation == Situation::Restart && self.timing.given.min.is_none();
     }
 
     /// Records a turn of the event loops that `began` then, and whether a request was under way
@@ -238,6 +250,14 @@ impl Plan {
         let rule = self.rule(facts);
         let (due, action) = match self.situation {
             Situation::Balanced => self.next_action(&rule, facts),
+            // No successor starts until this process has exited, so until then nobody else accepts.
+            Situation::Restart if facts.has_earlier_work => {
+                (rule.accept_limit(), Decision::Complete)
+            }
+            // New requests may keep a queue busy for ever, and it needs time to run empty.
+            Situation::Restart if facts.has_earlier_backlog => {
+                (rule.traffic_limit(), Decision::Complete)
+            }
             // Traffic on a shared listener never stops, so only a minimum that was set is kept.
             Situation::Restart if self.timing.given.min.is_some() => {
                 (rule.floor.min(rule.accept_limit()), Decision::Complete)
@@ -315,6 +335,16 @@ impl Plan {
 
     pub fn is_reload(&self) -> bool {
         self.situation == Situation::Reload
+    }
+
+    /// Whether clients and health checkers are told to go elsewhere.
+    pub fn is_leaving(&self) -> bool {
+        !self.is_reload() && (!self.is_hidden || self.phase >= Phase::StopAccepting)
+    }
+
+    /// Whether the next decision depends on [`Facts::has_earlier_work`].
+    pub fn waits_for_earlier_work(&self) -> bool {
+        self.situation == Situation::Restart && self.phase == Phase::KeepServing
     }
 
     /// Whether the rule decides how long this drain keeps serving.

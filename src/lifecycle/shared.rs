@@ -203,8 +203,8 @@ impl Inner {
         if server.has_routes && self.ready_at.is_some() {
             server.standing.become_ready();
         }
-        if self.plan.is_some() {
-            server.standing.drain_to(phase, !self.is_handing_over());
+        if let Some(plan) = &self.plan {
+            server.standing.drain_to(phase, plan.is_leaving());
         }
     }
 

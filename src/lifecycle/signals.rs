@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::{Handle, Signals};
 use signal_hook::low_level::{emulate_default_handler, signal_name};
 
@@ -22,12 +22,16 @@ pub(super) struct SignalThread {
     thread: JoinHandle<()>,
 }
 
-/// Has SIGTERM, SIGINT and `others` call `drain`, on a thread that lasts until [`stop`].
+/// Has SIGTERM, SIGINT and `others` call `drain`, on a thread that lasts until [`stop`]. The
+/// observers say what becomes of SIGHUP.
 pub(super) fn start(
     shared: &Arc<Shared>,
     others: &[c_int],
     drain: impl Fn(Cause) + Send + 'static,
 ) -> io::Result<()> {
+    let platform = shared.timing.platform;
+    let wants_hangup = shared.observers.iter().any(|observer| observer.wants_hangup(platform));
+    let others = [others, if wants_hangup { &[SIGHUP] } else { &[] }].concat();
     let mut inner = shared.lock();
     if shared.phase() == Phase::Stopped {
         return Ok(());
@@ -35,12 +39,15 @@ pub(super) fn start(
     if let Some(SignalThread { handle, .. }) = &inner.signal_thread {
         return others.iter().try_for_each(|signal| handle.add_signal(*signal));
     }
-    let mut signals = Signals::new([SIGTERM, SIGINT].iter().chain(others))?;
+    let mut signals = Signals::new([SIGTERM, SIGINT].iter().chain(&others))?;
     let (handle, shared) = (signals.handle(), shared.clone());
-    let mut stops_with_sigint = shared.timing.platform.stops_with_sigint();
+    let mut stops_with_sigint = platform.stops_with_sigint();
     let mut was_stopped = false;
     let listen = move || {
         for signal in signals.forever() {
+            if signal == SIGHUP && shared.observers.iter().any(|it| it.handle_hangup(platform)) {
+                continue;
+            }
             let was_draining = shared.is_draining();
             // Where the platform stops a process with SIGINT, the first one is no Ctrl-C.
             if signal != SIGINT || std::mem::take(&mut stops_with_sigint) {

@@ -82,7 +82,8 @@ impl ShutdownView {
         self.standing.is_leaving.load(Ordering::SeqCst)
     }
 
-    /// Whether a response should be the last on its connection. Also true in a reload.
+    /// Whether a response should be the last on its connection. Also true in a reload, where only
+    /// a connection that can move to the successor stays open.
     pub fn must_close_after_response(&self) -> bool {
         self.has_reached(Phase::FailReadiness)
     }

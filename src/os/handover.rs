@@ -2,8 +2,10 @@
 //!
 //! 1. The old process starts the new one with its listeners and one end of a socket pair open, and
 //!    describes them in a variable: the [`Offer`].
-//! 2. When the new process is Ready, it says so, and names the listeners that it has adopted.
+//! 2. When the new process is Ready, it says so, and names the listeners that it has adopted: [`Ready`].
 //! 3. The old process answers with [`TAKE_OVER`] or [`GIVE_UP`].
+//! 4. It sends its connections through the passages that came with step 2, and passes on any later
+//!    request for a reload as [`RELOAD_AGAIN`].
 //!
 //! Until that answer the listeners belong to the old process, so a reload that fails changes nothing.
 //! The two processes may be built on different versions of this crate: add to the format only what
@@ -16,6 +18,9 @@ pub(super) const TAKE_OVER: u8 = b'y';
 
 /// The old process keeps its listeners, and ends the new one.
 pub(super) const GIVE_UP: u8 = b'n';
+
+/// The old process was asked for a reload after it had started the new one.
+pub(super) const RELOAD_AGAIN: u8 = b'r';
 
 /// A descriptor that was left open. Other programs inherit the variable too, and the inode shows
 /// whether the number still means the same socket.
@@ -91,15 +96,37 @@ fn decode_descriptor<'a>(fields: &mut impl Iterator<Item = &'a str>) -> Option<D
     Some(Descriptor { fd: fields.next()?.parse().ok()?, inode: fields.next()?.parse().ok()? })
 }
 
-/// The line with which the new process says that it is Ready, and which listeners it adopted.
-pub(super) fn encode_ready(adopted: &[RawFd]) -> String {
-    adopted.iter().map(|fd| format!("{fd} ")).chain(["\n".into()]).collect()
+/// What the new process says when it is Ready.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Ready {
+    /// The listeners that it has adopted, by their descriptors in the offer.
+    pub adopted: Vec<RawFd>,
+    /// The inodes of the listeners whose connections it takes. The sending end of a passage for each
+    /// comes with the line, in this order.
+    pub passages: Vec<u64>,
+    /// Whether it understands [`RELOAD_AGAIN`].
+    pub takes_requests: bool,
 }
 
-/// The adopted listeners, once `received` holds the whole line.
-pub(super) fn decode_ready(received: &[u8]) -> Option<Vec<RawFd>> {
-    let (line, _) = str::from_utf8(received).ok()?.split_once('\n')?;
-    Some(line.split_whitespace().filter_map(|fd| fd.parse().ok()).collect())
+impl Ready {
+    /// One line: `FD … passage=INODE … requests`. A reader skips the words that it does not know.
+    pub fn encode(&self) -> String {
+        let adopted = self.adopted.iter().map(|fd| format!("{fd} "));
+        let passages = self.passages.iter().map(|inode| format!("passage={inode} "));
+        let end = if self.takes_requests { "requests\n" } else { "\n" };
+        adopted.chain(passages).chain([end.into()]).collect()
+    }
+
+    /// Gives `None` until `received` holds the whole line.
+    pub fn decode(received: &[u8]) -> Option<Self> {
+        let (line, _) = str::from_utf8(received).ok()?.split_once('\n')?;
+        let words = || line.split_whitespace();
+        Some(Self {
+            adopted: words().filter_map(|fd| fd.parse().ok()).collect(),
+            passages: words().filter_map(|it| it.strip_prefix("passage=")?.parse().ok()).collect(),
+            takes_requests: words().any(|word| word == "requests"),
+        })
+    }
 }
 
 #[cfg(test)]
@@ -119,8 +146,12 @@ mod tests {
         let text = "channel=9%3A70&listener=4%3A71%3Aserver%3A0+app+unix%3A%2Fa%26b";
         assert_eq!(offer.encode(), text);
         assert_eq!(Offer::decode(&format!("{text}&later=addition")), Some(offer));
-        assert_eq!(encode_ready(&[4, 5]), "4 5 \n");
-        assert_eq!(decode_ready(b"4 5 \n"), Some(vec![4, 5]));
-        assert_eq!(decode_ready(b"4 5"), None);
+
+        let ready = Ready { adopted: vec![4, 5], passages: vec![71], takes_requests: true };
+        assert_eq!(ready.encode(), "4 5 passage=71 requests\n");
+        assert_eq!(Ready::decode(b"4 5 passage=71 requests later=6\n"), Some(ready));
+        let first_release = Ready { adopted: vec![4, 5], ..Ready::default() };
+        assert_eq!(Ready::decode(b"4 5 \n"), Some(first_release));
+        assert_eq!(Ready::decode(b"4 5"), None);
     }
 }

@@ -65,6 +65,15 @@ pub(crate) fn claim(listener: impl AsFd, reads_stdin: bool) -> bool {
     found.inspect(|&fd| mark_taken(&mut lock(&TAKEN), fd)).is_some()
 }
 
+/// Takes the descriptors whose names begin with `prefix`, which must be one of this library's own.
+pub(super) fn take_named(prefix: &str) -> Vec<(String, Socket)> {
+    let take = |(fd, name): (RawFd, Option<String>)| {
+        let name = name.filter(|name| name.starts_with(prefix))?;
+        Some((name, sys::take_passed(fd, sys::inode(sys::duplicate(fd)?).ok()?)?.into()))
+    };
+    descriptors(false).filter_map(take).collect()
+}
+
 /// The addresses of the sockets that nothing is known to have taken.
 pub(crate) fn unused() -> Vec<Address> {
     free(&lock(&TAKEN), false).into_iter().map(|passed| passed.address).collect()

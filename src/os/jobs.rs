@@ -12,30 +12,31 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// raised the question can also end the `systemctl` that asks it.
 const ATTEMPTS: usize = 3;
 
-/// Whether systemd is stopping the service whose main process this is, with no start to follow.
-pub(super) fn is_being_stopped() -> io::Result<bool> {
+/// Whether systemd is running a job of this type, `stop` or `restart`, for the service whose main
+/// process this is.
+pub(super) fn is_under_way(kind: &'static str) -> io::Result<bool> {
     let (send, answer) = crossbeam_channel::bounded(1);
     thread::Builder::new().name("lameduck-jobs".into()).spawn(move || {
-        send.send((1..ATTEMPTS).fold(ask(), |outcome, _| outcome.or_else(|_| ask())))
+        send.send((1..ATTEMPTS).fold(ask(kind), |outcome, _| outcome.or_else(|_| ask(kind))))
     })?;
     answer.recv_timeout(TIMEOUT).unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
-fn ask() -> io::Result<bool> {
+fn ask(kind: &str) -> io::Result<bool> {
     let jobs = systemctl(&["list-jobs", "--no-legend", "--full", "*.service"])?;
-    let stopping = stopping_units(&jobs);
-    if stopping.is_empty() {
+    let units = units_with_job(kind, &jobs);
+    if units.is_empty() {
         return Ok(false);
     }
-    let show = [&["show", "--property=MainPID", "--value", "--"], &stopping[..]].concat();
+    let show = [&["show", "--property=MainPID", "--value", "--"], &units[..]].concat();
     Ok(systemctl(&show)?.lines().any(|id| id.parse() == Ok(process::id())))
 }
 
 /// Each line has a job's number, unit, type and state. A restart keeps the type `restart` until the
 /// old process has gone.
-fn stopping_units(jobs: &str) -> Vec<&str> {
+fn units_with_job<'a>(kind: &str, jobs: &'a str) -> Vec<&'a str> {
     let unit = |line| match Vec::from_iter(str::split_whitespace(line))[..] {
-        [_, unit, "stop", "running"] => Some(unit),
+        [_, unit, its_kind, "running"] if its_kind == kind => Some(unit),
         _ => None,
     };
     jobs.lines().filter_map(unit).collect()
@@ -63,9 +64,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_stop_that_is_under_way_counts() {
+    fn only_a_job_that_is_under_way_counts() {
         let jobs = "7 a.service restart running\n8  b.service stop    running\n\
                     9 c.service stop waiting\nNo jobs running.\n";
-        assert_eq!(stopping_units(jobs), ["b.service"]);
+        assert_eq!(units_with_job("stop", jobs), ["b.service"]);
+        assert_eq!(units_with_job("restart", jobs), ["a.service"]);
     }
 }

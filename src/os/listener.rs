@@ -4,14 +4,16 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use socket2::{Domain, Socket, Type};
 
 use super::descriptors;
+use super::passage::{Inlet, Outlet, Past};
 use super::socket::{self, KernelSocket};
 use super::socket_file::SocketFile;
 use crate::config::{Address, readable_error};
+use crate::sync::lock;
 
 /// About the most that the kernel takes for a client beyond what it can send. It would otherwise hold
 /// megabytes for each one that does not read. Bytes in flight don't count, so no fast link is slowed.
@@ -59,14 +61,19 @@ pub(crate) trait Listen: Send {
     /// queue, or are served by the predecessor.
     fn waits_until_ready(&self) -> bool;
 
-    /// It gives `WouldBlock` if no connection is waiting.
+    /// It gives `WouldBlock` if no connection is waiting, and `UnexpectedEof` if none can come any more.
     fn accept(&self) -> io::Result<Accepted>;
+
+    /// Lets no more connections into the queue, if that can be done without losing those in it.
+    fn refuse_more(&self) {}
 }
 
 pub(crate) struct Accepted {
     pub socket: Arc<dyn socket::Socket>,
     /// A peer on a Unix socket has no address.
     pub peer: Option<SocketAddr>,
+    /// Set if an earlier process has handed the connection over.
+    pub past: Option<Past>,
 }
 
 /// A non-blocking listening socket.
@@ -87,6 +94,9 @@ struct Open {
     waits_until_ready: bool,
     /// The file to remove on closing, unless the socket is shared by then.
     file: Option<SocketFile>,
+    outlet: Arc<Outlet>,
+    /// The receiving ends of passages, until a server takes them. No other lock is taken under it.
+    inlets: Mutex<Vec<Socket>>,
 }
 
 impl Listener {
@@ -148,6 +158,8 @@ impl Listener {
             is_shared: AtomicBool::new(is_shared),
             waits_until_ready: is_shared,
             file,
+            outlet: Arc::default(),
+            inlets: Mutex::default(),
         })))
     }
 
@@ -159,6 +171,23 @@ impl Listener {
     /// A handle for a reload, which does not keep the socket open.
     pub fn handle(&self) -> ListenerHandle {
         ListenerHandle(Arc::downgrade(&self.0))
+    }
+
+    /// Where its connections go in a deploy.
+    pub(super) fn outlet(&self) -> &Outlet {
+        &self.0.outlet
+    }
+
+    /// Adds the receiving end of a passage, by which an earlier process sends its connections.
+    pub(super) fn add_inlet(&self, receiver: Socket) {
+        lock(&self.0.inlets).push(receiver);
+    }
+
+    /// Where the connections of earlier processes arrive. Dropping one closes what is in it.
+    pub fn take_inlets(&self) -> Vec<Box<dyn Listen>> {
+        let Open { role, outlet, inlets, .. } = &*self.0;
+        let inlet = |receiver| Box::new(Inlet::new(receiver, *role, outlet.clone())) as _;
+        lock(inlets).drain(..).map(inlet).collect()
     }
 
     /// Says whether another process will accept from this socket after this one.
@@ -199,7 +228,8 @@ impl Listen for Listener {
         };
         descriptors::opened(socket.as_raw_fd());
         let peer = peer.as_socket();
-        Ok(Accepted { socket: Arc::new(KernelSocket { socket, is_tcp: peer.is_some() }), peer })
+        let socket = KernelSocket { socket, is_tcp: peer.is_some(), outlet: self.0.outlet.clone() };
+        Ok(Accepted { socket: Arc::new(socket), peer, past: None })
     }
 }
 

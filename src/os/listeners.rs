@@ -5,7 +5,8 @@ use std::io;
 use socket2::Socket;
 
 use super::handover::Owner;
-use super::predecessor::Predecessor;
+use super::predecessor::{Predecessor, Requests};
+use super::store::Stored;
 use crate::config::{Address, Config, Platform};
 use crate::os::inherited::{self, Wanted};
 use crate::os::{Listener, ListenerHandle, ListenerRole};
@@ -34,6 +35,8 @@ pub(super) struct Entry {
 pub(super) struct Listeners {
     /// Present until this process has taken over.
     predecessor: Option<Predecessor>,
+    /// Present until this process is Ready.
+    pub stored: Stored,
     entries: Vec<Entry>,
     /// The listeners that the program gave, and that it could not get again in a new process.
     unrepeatable: Vec<ListenerHandle>,
@@ -41,7 +44,8 @@ pub(super) struct Listeners {
 
 impl Listeners {
     pub fn new() -> Self {
-        Self { predecessor: Predecessor::find(), entries: Vec::new(), unrepeatable: Vec::new() }
+        let (predecessor, stored) = (Predecessor::find(), Stored::take());
+        Self { predecessor, stored, entries: Vec::new(), unrepeatable: Vec::new() }
     }
 
     pub fn has_predecessor(&self) -> bool {
@@ -91,7 +95,13 @@ impl Listeners {
             self.unrepeatable.retain(|handle| handle.upgrade().is_some());
             self.unrepeatable.extend(app.iter().map(Listener::handle));
         }
-        Ok(app.into_iter().chain(admin).collect())
+        let listeners = Vec::from_iter(app.into_iter().chain(admin));
+        for listener in &listeners {
+            self.stored.give_to(listener);
+            // Where there can be no passage, the old process closes its connections in good order.
+            let _ = self.predecessor.as_mut().map(|old| old.invite_connections(listener));
+        }
+        Ok(listeners)
     }
 
     /// Opens the listeners for a protocol of the program's own. There is at least one.
@@ -154,21 +164,18 @@ impl Listeners {
         names.find(is_free).unwrap_or_default()
     }
 
-    /// Tells the predecessor that this process is Ready. Returns true if this call has made the
+    /// Tells the predecessor that this process is Ready. Returns `None` unless this call has made the
     /// listeners this process's own.
-    pub fn take_over(&mut self) -> bool {
-        let takes_over = self.predecessor.take().is_some_and(Predecessor::report_ready);
-        if takes_over {
-            self.stop_sharing();
-        }
-        takes_over
+    pub fn take_over(&mut self) -> Option<Requests> {
+        self.predecessor.take()?.report_ready().inspect(|_| self.stop_sharing())
     }
 
-    /// From here on, only a supervisor's listeners count as shared.
+    /// From here on, only a supervisor's listeners count as shared, and no connection leaves.
     pub fn stop_sharing(&self) {
         for entry in &self.entries {
             if let Some(listener) = entry.handle.upgrade() {
                 listener.set_shared(entry.owner == Owner::Supervisor);
+                listener.outlet().disconnect();
             }
         }
     }

@@ -7,6 +7,7 @@
 //! - `listeners` decides where each listener comes from, and remembers it for a reload.
 //! - `reload` runs a reload in the old process, which watches the new one as a `successor`.
 //! - `predecessor` is the new process's side of a reload, and `handover` what the two exchange.
+//! - `passage` carries connections to the next process, in a reload or through systemd's `store`.
 //! - `program` says how to start this program again, and `systemd` sends the notifications.
 //! - `jobs` asks systemd whether a SIGTERM is for a stop or for a restart.
 
@@ -21,6 +22,7 @@ mod listeners;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod memory;
 mod notify;
+mod passage;
 mod predecessor;
 mod process;
 mod procfs;
@@ -28,6 +30,7 @@ mod program;
 mod reload;
 mod socket;
 mod socket_file;
+mod store;
 mod successor;
 pub(crate) mod sys;
 mod systemd;
@@ -37,6 +40,7 @@ pub(crate) use cgroup::memory_limit;
 pub(crate) use listener::{Accepted, Listen, Listener, ListenerHandle, ListenerRole};
 pub(crate) use listeners::AppSocket;
 pub(crate) use notify::NotifySocket;
+pub(crate) use passage::Past;
 pub(crate) use process::{Host, HostObserver};
 pub(crate) use procfs::{ThreadId, variables_at_start};
 pub(crate) use socket::Socket;

@@ -33,6 +33,14 @@ impl NotifySocket {
         Ok(Some(Self { socket, address }))
     }
 
+    /// A socket that can send descriptors too, for a short time.
+    pub fn connect(&self) -> io::Result<Socket> {
+        let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
+        socket.set_write_timeout(Some(SEND_TIMEOUT))?;
+        socket.connect(&self.address)?;
+        Ok(socket)
+    }
+
     /// Sends lines of the form `NAME=value`, which systemd acts on together.
     pub fn send(&self, lines: &str) -> io::Result<()> {
         self.socket.send_to(lines.as_bytes(), &self.address).map(drop)

@@ -1,8 +1,10 @@
 //! Ties a lifecycle to its host: the reload signal, systemd's notifications, and its watchdog.
 
-use std::io;
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::fs::File;
+use std::os::unix::process::parent_id;
+use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
 use std::time::Instant;
+use std::{env, io, process};
 
 use crossbeam_channel::{Receiver, Sender, never, select_biased, tick, unbounded};
 use signal_hook::iterator::Signals;
@@ -11,10 +13,11 @@ use super::background::Background;
 use super::jobs;
 use super::listeners::AppSocket;
 use super::reload::Reloader;
-use crate::config::{Address, Config, Platform, ReloadSignal};
+use super::store::{self, Deposit};
+use crate::config::{Address, Config, Platform, ReloadSignal, invalid};
 use crate::lifecycle::{Cause, Lifecycle, Observer, State, Transition};
 use crate::logging::{info, warn};
-use crate::os::{Listener, inherited};
+use crate::os::{Listen, Listener, ListenerRole, inherited, sys};
 use crate::sync::lock;
 
 /// What the servers of one lifecycle have in common. Each holds it, and its threads end with the
@@ -22,7 +25,7 @@ use crate::sync::lock;
 pub(crate) struct Host {
     reloader: Arc<Reloader>,
     /// No other lock is taken under this one.
-    signal_thread: Mutex<Option<Background>>,
+    signal_thread: Mutex<Option<(ReloadSignal, Background)>>,
     /// Runs [`report`], if there is a predecessor or a systemd to report to.
     reporter: Option<(Sender<Transition>, Background)>,
     observing: Once,
@@ -35,6 +38,8 @@ pub(crate) struct HostObserver {
     host: Mutex<Weak<Host>>,
     /// The latest transition, and where to send the next. No other lock is taken under this one.
     transitions: Mutex<(Option<Transition>, Option<Sender<Transition>>)>,
+    /// Whether the process had a terminal when the lifecycle took its signals.
+    had_terminal: OnceLock<bool>,
 }
 
 impl HostObserver {
@@ -52,13 +57,49 @@ impl Observer for HostObserver {
     fn rules_out_successor(&self) -> bool {
         let host = lock(&self.host).upgrade();
         host.is_some_and(|host| host.reloader.systemd.owns_unit())
-            && jobs::is_being_stopped().unwrap_or_else(|error| {
+            && jobs::is_under_way("stop").unwrap_or_else(|error| {
                 warn!(
                     "can't ask systemctl whether this is a stop ({error}), so it is taken for a \
                      restart; set LAMEDUCK_DRAIN_MIN if a load balancer needs time in both"
                 );
                 false
             })
+    }
+
+    fn prepare_for_successor(&self) {
+        let host = lock(&self.host).upgrade();
+        if let Some(Err(error)) = host.map(|host| host.use_store()) {
+            warn!("idle connections are closed, as systemd's store can't be used: {error}");
+        }
+    }
+
+    /// With neither a supervisor nor a terminal, only somebody who knows the program sends it.
+    fn wants_hangup(&self, platform: Platform) -> bool {
+        let has_terminal = *self.had_terminal.get_or_init(has_terminal);
+        sys::has_default_action(libc::SIGHUP) && (platform != Platform::None || has_terminal)
+    }
+
+    fn handle_hangup(&self, platform: Platform) -> bool {
+        let host = lock(&self.host).upgrade();
+        let reload_signal =
+            host.as_ref().and_then(|host| Some(lock(&host.signal_thread).as_ref()?.0));
+        if reload_signal == Some(ReloadSignal::Sighup) {
+            // The host's own thread has been given it too.
+            return true;
+        }
+        if platform == Platform::None || (self.had_terminal.get() == Some(&true) && !has_terminal())
+        {
+            return false;
+        }
+        match host {
+            Some(host) if host.reloader.systemd.follows_reloads() => host.reloader.request(),
+            Some(_) => warn!(
+                "SIGHUP is ignored: only systemd with Type=notify can follow a reload to its new \
+                 process, so restart the service to deploy"
+            ),
+            None => warn!("SIGHUP is ignored: there is no server to reload"),
+        }
+        true
     }
 
     fn transition(&self, transition: Transition) {
@@ -80,7 +121,7 @@ impl Host {
         };
         *slot = Arc::downgrade(&host);
         if let Some(signal) = config.reload_signal {
-            host.reload_on(signal, config.platform)?;
+            host.reload_on(signal, config)?;
         }
         Ok(host)
     }
@@ -138,30 +179,67 @@ impl Host {
         self.reloader.reload()
     }
 
-    fn reload_on(&self, signal: ReloadSignal, platform: Platform) -> io::Result<()> {
+    /// Has idle connections wait in systemd's store, if the unit has one and this is a restart.
+    fn use_store(&self) -> io::Result<()> {
+        let Reloader { systemd, listeners, program, .. } = &*self.reloader;
+        let entries = lock(listeners).entries().to_vec();
+        let mut deposits = Vec::new();
+        for listener in entries.iter().filter_map(|entry| entry.handle.upgrade()) {
+            if listener.is_shared() && listener.role() != ListenerRole::Other {
+                let Some(notify) = systemd.connect_to_store() else { return Ok(()) };
+                let Some(deposit) = Deposit::open(notify?, &listener)? else { break };
+                deposits.push((deposit, listener));
+            }
+        }
+        // After a real stop systemd closes what it has stored, so a guess can be a restart. But it
+        // would keep the connections open and unread beside a release that knows nothing of them.
+        let is_wanted = !deposits.is_empty()
+            && jobs::is_under_way("restart").unwrap_or(true)
+            && program.contains(store::MARK_OF_A_READER).unwrap_or(false);
+        deposits.into_iter().try_for_each(|(deposit, listener)| match is_wanted {
+            true => deposit.connect(&listener),
+            false => deposit.withdraw(),
+        })
+    }
+
+    fn reload_on(&self, signal: ReloadSignal, config: &Config) -> io::Result<()> {
         let mut thread = lock(&self.signal_thread);
         if thread.is_some() {
             return Ok(());
         }
+        if let Some(advice) = self.obstacle_to_reload(config) {
+            return Err(invalid(format!(
+                "LAMEDUCK_RELOAD_SIGNAL can't work here: after a reload this process exits, and {} \
+                 would take that for the end of the service; {advice}",
+                config.platform
+            )));
+        }
         let mut signals = Signals::new([signal.number()])?;
         let (handle, reloader) = (signals.handle(), self.reloader.clone());
-        // `reload` logs its own failures.
-        let run = move || signals.forever().for_each(|_| drop(reloader.reload()));
-        *thread = Some(Background::start("lameduck-reload", run, move || handle.close())?);
-        drop(thread);
-
-        let advice = match platform {
-            Platform::None => return Ok(()),
-            Platform::Systemd if self.reloader.systemd.is_listening() => return Ok(()),
-            Platform::Systemd => "give the unit Type=notify",
-            _ => "unset LAMEDUCK_RELOAD_SIGNAL",
-        };
-        warn!(
-            "after a reload on {signal} this process exits, and {platform} would take that for the \
-             end of the service; {advice}"
-        );
+        let run = move || signals.forever().for_each(|_| reloader.request());
+        *thread =
+            Some((signal, Background::start("lameduck-reload", run, move || handle.close())?));
         Ok(())
     }
+
+    /// What to do about a supervisor that can't follow a change of the process id.
+    fn obstacle_to_reload(&self, config: &Config) -> Option<&'static str> {
+        // A program such as `systemfd` passes sockets as systemd does, and watches no process.
+        let is_unit = !config.platform_is_detected
+            || parent_id() == 1
+            || env::var("SYSTEMD_EXEC_PID").is_ok_and(|id| id.parse() == Ok(process::id()));
+        match config.platform {
+            Platform::None => None,
+            Platform::Systemd if self.reloader.systemd.follows_reloads() || !is_unit => None,
+            Platform::Systemd => Some("give the unit Type=notify, or unset it"),
+            _ => Some("unset it, and restart the service to deploy"),
+        }
+    }
+}
+
+/// Whether the process has a controlling terminal that has not hung up.
+fn has_terminal() -> bool {
+    File::open("/dev/tty").is_ok()
 }
 
 fn log_platform(config: &Config, notifies_systemd: bool) {
@@ -190,7 +268,7 @@ fn log_platform(config: &Config, notifies_systemd: bool) {
 
 /// Passes each transition on to the predecessor and to systemd, and feeds systemd's watchdog for as
 /// long as liveness passes. It returns when the sender of `stopped` is dropped.
-fn report(reloader: &Reloader, transitions: &Receiver<Transition>, stopped: &Receiver<()>) {
+fn report(reloader: &Arc<Reloader>, transitions: &Receiver<Transition>, stopped: &Receiver<()>) {
     let interval = reloader.systemd.watchdog_interval();
     let ticks = interval.map_or_else(never, tick);
     loop {

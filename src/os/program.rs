@@ -1,6 +1,7 @@
 //! How this program was started, so that a reload can start it again.
 
 use std::ffi::OsString;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -43,6 +44,21 @@ impl Program {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether the file that is at the path now has `mark` in it. No later byte of that may equal its
+    /// first.
+    pub fn contains(&self, mark: &[u8]) -> io::Result<bool> {
+        // The compiler must keep the mark whole, since another process looks for it in this binary.
+        let Some((&first, rest)) = std::hint::black_box(mark).split_first() else {
+            return Ok(true);
+        };
+        for part in BufReader::with_capacity(1 << 16, fs::File::open(&self.path)?).split(first) {
+            if part?.starts_with(rest) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Starts whatever is at the path now, with this process's arguments and streams, and the

@@ -5,9 +5,11 @@ use std::io::{self, IoSlice, Read};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
 use std::num::NonZero;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::passage::{Outlet, Past};
 use super::sys;
 
 /// No call blocks. One that would gives `WouldBlock`.
@@ -44,11 +46,22 @@ pub(crate) trait Socket: Send + Sync {
     fn set_reset_on_close(&self, resets: bool);
 
     fn was_reset(&self) -> bool;
+
+    /// Whether another process is to serve this connection after this one.
+    fn has_successor(&self) -> bool {
+        false
+    }
+
+    /// Returns whether that process has been given the connection, which must then only be dropped.
+    fn hand_over(&self, _past: &Past) -> bool {
+        false
+    }
 }
 
 pub(super) struct KernelSocket {
     pub socket: socket2::Socket,
     pub is_tcp: bool,
+    pub outlet: Arc<Outlet>,
 }
 
 impl Socket for KernelSocket {
@@ -103,5 +116,13 @@ impl Socket for KernelSocket {
 
     fn was_reset(&self) -> bool {
         self.socket.peer_addr().is_err()
+    }
+
+    fn has_successor(&self) -> bool {
+        self.outlet.is_open()
+    }
+
+    fn hand_over(&self, past: &Past) -> bool {
+        self.outlet.send(self.socket.as_fd(), past)
     }
 }

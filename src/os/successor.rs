@@ -5,14 +5,16 @@
 //! does not wait for that process, and SIGKILL follows SIGTERM at once. So the launcher is killed just
 //! before, which makes systemd the parent.
 
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::io::{self, IoSlice, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::handover::{self, Descriptor, GIVE_UP, Offer, OfferedListener, TAKE_OVER};
+use super::handover::{
+    Descriptor, GIVE_UP, Offer, OfferedListener, RELOAD_AGAIN, Ready, TAKE_OVER,
+};
 use crate::config::HANDOVER_VARIABLE;
 use crate::os::sys;
 
@@ -28,13 +30,14 @@ pub(super) struct Successor {
     id: u32,
     channel: UnixStream,
     received: Vec<u8>,
+    /// The descriptors that came with `received`.
+    senders: Vec<OwnedFd>,
 }
 
 /// How far a successor has come.
 pub(super) enum Progress {
     Starting,
-    /// It is Ready, and accepts from the listeners with these descriptors.
-    Ready(Vec<RawFd>),
+    Ready(Ready),
     /// It has exited, for this reason.
     Exited(String),
 }
@@ -65,7 +68,13 @@ impl Successor {
             // This was written before `exec`, which `spawn` has waited for.
             channel.read_exact(&mut id)?;
         }
-        Ok(Self { child, id: u32::from_ne_bytes(id), channel, received: Vec::new() })
+        Ok(Self {
+            child,
+            id: u32::from_ne_bytes(id),
+            channel,
+            received: Vec::new(),
+            senders: Vec::new(),
+        })
     }
 
     pub fn id(&self) -> u32 {
@@ -75,19 +84,20 @@ impl Successor {
     /// Checks on it, which takes up to [`POLL_INTERVAL`].
     pub fn poll(&mut self) -> Progress {
         let mut buffer = [0; 256];
-        match self.channel.read(&mut buffer) {
+        match sys::receive_with(&self.channel, &mut buffer) {
             // It has closed its end, and is probably about to exit.
-            Ok(0) => thread::sleep(POLL_INTERVAL),
-            Ok(length) => self.received.extend(&buffer[..length]),
+            Ok((0, _)) => thread::sleep(POLL_INTERVAL),
+            Ok((length, senders)) => {
+                self.received.extend(&buffer[..length]);
+                self.senders.extend(senders);
+            }
             Err(_) => {}
         }
         match self.child.try_wait() {
             Ok(Some(status)) => Progress::Exited(status.to_string()),
             // The program has reaped it, or ignores SIGCHLD.
             Err(error) => Progress::Exited(error.to_string()),
-            Ok(None) => {
-                handover::decode_ready(&self.received).map_or(Progress::Starting, Progress::Ready)
-            }
+            Ok(None) => Ready::decode(&self.received).map_or(Progress::Starting, Progress::Ready),
         }
     }
 
@@ -100,14 +110,28 @@ impl Successor {
     }
 
     /// Leaves the listeners to it.
-    pub fn release(mut self) {
-        let _ = self.channel.write_all(&[TAKE_OVER]);
+    pub fn release(&self) {
+        self.say(TAKE_OVER);
+    }
+
+    /// The sending ends of the passages that it has named.
+    pub fn take_senders(&mut self) -> Vec<OwnedFd> {
+        std::mem::take(&mut self.senders)
+    }
+
+    /// Asks it to reload in its turn. Returns false if it is too old to be asked, or has gone.
+    pub fn ask_to_reload(&self) -> bool {
+        Ready::decode(&self.received).is_some_and(|it| it.takes_requests) && self.say(RELOAD_AGAIN)
+    }
+
+    fn say(&self, message: u8) -> bool {
+        sys::send_with(&self.channel, IoSlice::new(&[message]), &[]).is_ok()
     }
 
     /// Ends it with SIGTERM, or with SIGKILL if it stays. One that has become Ready may have accepted
     /// requests, and gets until `deadline` to finish them.
     pub fn end(mut self, deadline: Instant) {
-        let _ = self.channel.write_all(&[GIVE_UP]);
+        self.say(GIVE_UP);
         self.signal(libc::SIGTERM);
         let early_deadline = deadline.min(Instant::now() + TIME_TO_EXIT);
         loop {

@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -115,7 +115,7 @@ pub(crate) fn close_on_exec(fd: RawFd) {
     unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
 }
 
-/// Takes the descriptor that [`pass_on`] left open for this process, if `fd` is still the socket
+/// Takes a descriptor that [`pass_on`] or systemd left open for this process, if `fd` is still the socket
 /// with this inode. It gives each descriptor once.
 pub(crate) fn take_passed(fd: RawFd, socket_inode: u64) -> Option<OwnedFd> {
     static TAKING: Mutex<()> = Mutex::new(());
@@ -132,6 +132,78 @@ pub(crate) fn take_passed(fd: RawFd, socket_inode: u64) -> Option<OwnedFd> {
 /// The inode of a socket, which every descriptor for it shares.
 pub(crate) fn inode(socket: impl AsFd) -> io::Result<u64> {
     Ok(File::from(socket.as_fd().try_clone_to_owned()?).metadata()?.ino())
+}
+
+/// The most descriptors that Linux lets one message carry.
+pub(crate) const MOST_IN_A_MESSAGE: usize = 253;
+
+/// Room for a control message with that many, aligned for its header.
+type Control = [usize; 4 + MOST_IN_A_MESSAGE.div_ceil(size_of::<usize>() / size_of::<RawFd>())];
+
+/// Sends `bytes` on a connected Unix socket, with a copy of each of `descriptors`.
+pub(crate) fn send_with(
+    socket: impl AsFd,
+    mut bytes: IoSlice<'_>,
+    descriptors: &[BorrowedFd<'_>],
+) -> io::Result<usize> {
+    assert!(descriptors.len() <= MOST_IN_A_MESSAGE);
+    let (mut control, length): (Control, _) =
+        ([0; size_of::<Control>() / size_of::<usize>()], size_of_val(descriptors));
+    // SAFETY: a `msghdr` may be all zeros, `IoSlice` has the layout of `iovec`, and `BorrowedFd` that
+    // of an `int`. `control` has room for the one header and its data, and all outlive the call.
+    let sent = unsafe {
+        let mut message: libc::msghdr = std::mem::zeroed();
+        (message.msg_iov, message.msg_iovlen) = ((&raw mut bytes).cast(), 1);
+        if !descriptors.is_empty() {
+            message.msg_control = control.as_mut_ptr().cast();
+            message.msg_controllen = libc::CMSG_SPACE(length as _) as _;
+            let header = libc::CMSG_FIRSTHDR(&raw const message);
+            ((*header).cmsg_level, (*header).cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+            (*header).cmsg_len = libc::CMSG_LEN(length as _) as _;
+            libc::CMSG_DATA(header).copy_from(descriptors.as_ptr().cast(), length);
+        }
+        libc::sendmsg(socket.as_fd().as_raw_fd(), &raw const message, libc::MSG_NOSIGNAL)
+    };
+    usize::try_from(sent).map_err(|_| io::Error::last_os_error())
+}
+
+/// Reads from a Unix socket, and takes the descriptors that came along. They are closed on `exec`.
+pub(crate) fn receive_with(
+    socket: impl AsFd,
+    buffer: &mut [u8],
+) -> io::Result<(usize, Vec<OwnedFd>)> {
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    let flags = libc::MSG_CMSG_CLOEXEC;
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
+    let flags = 0;
+    let mut control: Control = [0; size_of::<Control>() / size_of::<usize>()];
+    let (mut bytes, mut descriptors) = (io::IoSliceMut::new(buffer), Vec::new());
+    // SAFETY: a `msghdr` may be all zeros, and `IoSliceMut` has the layout of `iovec`. The kernel
+    // writes within the two buffers, and each header that it writes gives the length of its data.
+    // The descriptors there are new, so nothing else owns them.
+    let length = unsafe {
+        let mut message: libc::msghdr = std::mem::zeroed();
+        (message.msg_iov, message.msg_iovlen) = ((&raw mut bytes).cast(), 1);
+        message.msg_control = control.as_mut_ptr().cast();
+        message.msg_controllen = size_of::<Control>() as _;
+        let length = libc::recvmsg(socket.as_fd().as_raw_fd(), &raw mut message, flags);
+        let length = usize::try_from(length).map_err(|_| io::Error::last_os_error())?;
+        let header = libc::CMSG_FIRSTHDR(&raw const message);
+        if !header.is_null()
+            && ((*header).cmsg_level, (*header).cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS)
+        {
+            let size = (*header).cmsg_len as usize - libc::CMSG_LEN(0) as usize;
+            for index in 0..size / size_of::<RawFd>() {
+                let fd = libc::CMSG_DATA(header).cast::<RawFd>().add(index).read_unaligned();
+                descriptors.push(OwnedFd::from_raw_fd(fd));
+            }
+        }
+        length
+    };
+    if flags == 0 {
+        descriptors.iter().for_each(|descriptor| close_on_exec(descriptor.as_raw_fd()));
+    }
+    Ok((length, descriptors))
 }
 
 /// Leaves `fds` open, under the same numbers, in the process that `command` starts. Other children

@@ -1,13 +1,21 @@
 //! Tells systemd how the service is doing. Without `NOTIFY_SOCKET`, all of this does nothing.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, process};
+
+use socket2::Socket;
 
 use crate::config::{Config, Platform};
 use crate::logging::warn;
 use crate::os::{NotifySocket, sys};
 use crate::sync::lock;
+
+/// systemd takes a reload for done when `ExecReload` ends. So the unit's command makes this file in
+/// its `RuntimeDirectory` before it sends the signal, and waits for a line in it.
+const OUTCOME_FILE: &str = "lameduck-reload";
 
 #[derive(Debug)]
 pub(super) struct Systemd {
@@ -46,6 +54,11 @@ impl Systemd {
 
     pub fn owns_unit(&self) -> bool {
         self.owns_unit
+    }
+
+    /// Whether systemd can be told that another process has become the main one.
+    pub fn follows_reloads(&self) -> bool {
+        self.is_listening() && self.owns_unit
     }
 
     /// How often to call [`alive`](Self::alive), if the unit has `WatchdogSec`. At a quarter of that
@@ -90,6 +103,15 @@ impl Systemd {
         self.send(&format!("READY=1\nSTATUS={}", sentence.replace(char::is_control, " ")));
     }
 
+    /// Tells a waiting `ExecReload` how the reload has ended. Only a success begins with `reloaded`.
+    pub fn publish_outcome(&self, sentence: &str) {
+        let folders = env::var_os("RUNTIME_DIRECTORY").filter(|_| self.owns_unit);
+        for folder in folders.iter().flat_map(env::split_paths) {
+            let file = File::options().write(true).truncate(true).open(folder.join(OUTCOME_FILE));
+            let _ = file.and_then(|mut file| file.write_all(format!("{sentence}\n").as_bytes()));
+        }
+    }
+
     /// Makes another process the main one, and sends nothing afterwards.
     pub fn hand_over_to(&self, successor: u32) {
         self.command(&format!("MAINPID={successor}\nREADY=1\nSTATUS=serving"));
@@ -101,8 +123,14 @@ impl Systemd {
         *lock(&self.is_main_process) = true;
     }
 
+    /// A socket for the descriptor store, if this process may use that.
+    pub fn connect_to_store(&self) -> Option<io::Result<Socket>> {
+        let may_store = self.owns_unit && *lock(&self.is_main_process);
+        self.socket.as_ref().filter(|_| may_store).map(NotifySocket::connect)
+    }
+
     /// Sends what only the unit's own process may say.
-    fn command(&self, lines: &str) {
+    pub fn command(&self, lines: &str) {
         if self.owns_unit {
             self.send(lines);
         }

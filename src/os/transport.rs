@@ -5,6 +5,7 @@ use std::io::{self, IoSlice};
 use std::os::fd::RawFd;
 use std::sync::{Arc, Weak};
 
+use super::passage::Past;
 use super::socket::Socket;
 
 /// What a poller has reported of a socket. It reports each change only once.
@@ -21,6 +22,7 @@ pub(crate) struct Transport {
     wire: Wire,
     layer: Option<Box<dyn Layer>>,
     resets_on_close: bool,
+    is_handed_over: bool,
 }
 
 /// A socket and what is known of it, as a layer sees it.
@@ -121,7 +123,7 @@ impl Transport {
             is_broken: false,
             written: 0,
         };
-        Self { wire, layer: None, resets_on_close: false }
+        Self { wire, layer: None, resets_on_close: false, is_handed_over: false }
     }
 
     /// Sends all further reads and writes through `layer`, which may have read the client's close.
@@ -267,6 +269,21 @@ impl Transport {
 
     pub fn resets_on_close(&self) -> bool {
         self.resets_on_close
+    }
+
+    /// Whether another process can go on with this connection. It can't with the state of a layer.
+    pub fn has_successor(&self) -> bool {
+        self.layer.is_none() && self.wire.socket.has_successor()
+    }
+
+    /// Returns whether that process has been given the connection, which must then only be dropped.
+    pub fn hand_over(&mut self, past: &Past) -> bool {
+        self.is_handed_over = self.wire.socket.hand_over(past);
+        self.is_handed_over
+    }
+
+    pub fn is_handed_over(&self) -> bool {
+        self.is_handed_over
     }
 
     /// Gives up on the client. The close is a reset, which also frees what the kernel holds for it.

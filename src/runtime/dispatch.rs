@@ -90,7 +90,8 @@ impl<T: Task> Dispatcher<T> {
         let mut poller = lock(&self.pollers[index]);
         let poller = poller.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         let watch = |descriptor, token| poller.watch(descriptor, token);
-        let due = self.runtime.prepare_to_poll(index, watch, poller.waker(), last_round);
+        let unwatch = |descriptor| poller.unwatch(descriptor);
+        let due = self.runtime.prepare_to_poll(index, watch, unwatch, poller.waker(), last_round);
         poller.poll(due.map(|due| due.saturating_duration_since(Instant::now())))?;
         let unwatch = |descriptor| poller.unwatch(descriptor);
         Ok(self.runtime.begin_round(index, poller.events(), unwatch, Instant::now()))

@@ -53,6 +53,8 @@ struct LoopState<T: Task> {
     /// New tasks. They are watched from just before the next poll, so one that is served and closed
     /// in its first round costs no registration.
     unwatched: Vec<Token>,
+    /// Finished tasks that have a [`Task::shared_descriptor`].
+    to_unwatch: Vec<Box<T>>,
     /// Those who wait in [`Scheduler::catch_up`], each with the number of polls that it still needs.
     catching_up: Vec<(Sender<()>, u8)>,
     /// Kept for its capacity.
@@ -121,6 +123,7 @@ impl<T: Task> EventLoop<T> {
             inline_job: (Token(0), Class::default()),
             taken_over: Vec::new(),
             unwatched: Vec::new(),
+            to_unwatch: Vec::new(),
             catching_up: Vec::new(),
             received: Vec::new(),
         };
@@ -226,7 +229,7 @@ impl<T: Task> EventLoop<T> {
     /// Gives one task a turn, carries out what it asks for at the end, and returns its inline job.
     fn give_turn(
         &self,
-        LoopState { tasks, local, job_times, .. }: &mut LoopState<T>,
+        LoopState { tasks, local, job_times, to_unwatch, .. }: &mut LoopState<T>,
         token: Token,
         output: Option<T::Output>,
         round: &mut Round,
@@ -246,7 +249,10 @@ impl<T: Task> EventLoop<T> {
                 }
             }
             Next::Yield => _ = tasks.schedule(token),
-            Next::Close => drop(tasks.remove(token)),
+            Next::Close => {
+                to_unwatch
+                    .extend(tasks.remove(token).filter(|it| it.shared_descriptor().is_some()));
+            }
         }
         turn.inline_job
     }
@@ -337,7 +343,8 @@ impl<T: Task> EventLoop<T> {
         self.give_turn(&mut state, token, Some(output), &mut round);
         let has_earlier_timer = (state.tasks.first_timer())
             .is_some_and(|timer| first_timer.is_none_or(|before| timer < before));
-        let needs_round = has_earlier_timer || state.tasks.due_count() > 0;
+        let needs_round =
+            has_earlier_timer || state.tasks.due_count() > 0 || !state.to_unwatch.is_empty();
         drop(state);
         if needs_round {
             self.mailbox().ask_for_round();
@@ -349,10 +356,13 @@ impl<T: Task> EventLoop<T> {
     pub(super) fn prepare_to_poll(
         &self,
         mut watch: impl FnMut(RawFd, Token) -> io::Result<()>,
+        unwatch: impl FnMut(RawFd),
         waker: &Waker,
         now: Instant,
     ) -> Option<Instant> {
-        let LoopState { tasks, unwatched, catching_up, .. } = &mut *lock(&self.state);
+        let LoopState { tasks, unwatched, to_unwatch, catching_up, .. } = &mut *lock(&self.state);
+        to_unwatch.iter().filter_map(|task| task.shared_descriptor()).for_each(unwatch);
+        to_unwatch.clear();
         for token in unwatched.drain(..) {
             if let Some(descriptor) = tasks.get(token).and_then(|task| task.descriptor())
                 && watch(descriptor, token).is_err()
@@ -377,7 +387,7 @@ impl<T: Task> EventLoop<T> {
         let messages = self.mailbox().close();
         let mut state = lock(&self.state);
         state.catching_up.clear();
-        let tasks = std::mem::take(&mut state.tasks);
+        let tasks = (std::mem::take(&mut state.tasks), std::mem::take(&mut state.to_unwatch));
         drop(state);
         drop((tasks, messages));
     }

@@ -58,7 +58,7 @@ impl Poller {
         self.poll.registry().register(&mut SourceFd(&descriptor), token, interest)
     }
 
-    /// A listener that another process shares stays open there, and would go on sending events.
+    /// A socket that another process shares stays open there, and would go on sending events.
     pub fn unwatch(&self, descriptor: RawFd) {
         let _ = self.poll.registry().deregister(&mut SourceFd(&descriptor));
     }

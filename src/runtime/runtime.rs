@@ -138,11 +138,16 @@ impl<T: Task> Runtime<T> {
         &self,
         index: usize,
         watch: impl FnMut(RawFd, Token) -> io::Result<()>,
+        unwatch: impl FnMut(RawFd),
         waker: &Waker,
         now: Instant,
     ) -> Option<Instant> {
         let acceptors_due = if index == 0 { lock(&self.acceptors).due } else { None };
-        self.loops[index].prepare_to_poll(watch, waker, now).into_iter().chain(acceptors_due).min()
+        self.loops[index]
+            .prepare_to_poll(watch, unwatch, waker, now)
+            .into_iter()
+            .chain(acceptors_due)
+            .min()
     }
 
     /// Splits what the pool has given a worker into the job and the means to finish it.

@@ -29,6 +29,12 @@ pub(crate) trait Task: Send + Sized + 'static {
     /// The socket to watch, unless it has already been closed.
     fn descriptor(&self) -> Option<RawFd>;
 
+    /// The socket of a finished task, if it lives on in another process. A close would then not stop
+    /// its events, so the task is kept until the socket is no longer watched.
+    fn shared_descriptor(&self) -> Option<RawFd> {
+        None
+    }
+
     /// Records an event of the socket. The poller reports each change only once.
     ///
     /// Before a turn at or after its deadline, a task is also told that its socket is readable and

@@ -39,6 +39,8 @@ pub(super) struct Acceptor {
     site: Arc<Site>,
     /// When to accept next. It is `None` if the queue was empty, until the next event.
     due: Option<Instant>,
+    /// No connection can come any more, as from a predecessor that has exited.
+    has_ended: bool,
     /// A connection that has been accepted, and waits for room.
     held: Option<Accepted>,
     at_limit_since: Option<Instant>,
@@ -96,11 +98,14 @@ impl runtime::Acceptor<Connection> for Acceptor {
         if self.listener.waits_until_ready() && !self.site.shutdown.has_been_ready() {
             return if must_stop { AcceptOutcome::Close } else { AcceptOutcome::Wait(None) };
         }
+        if must_stop {
+            self.listener.refuse_more();
+        }
         if must_stop || self.due.is_some() {
             self.accept_batch(loops, now);
         }
         // Closing a listener resets what is in its queue, so that has to be empty first.
-        if must_stop && self.due.is_none() {
+        if self.has_ended || (must_stop && self.due.is_none()) {
             AcceptOutcome::Close
         } else {
             AcceptOutcome::Wait(self.due)
@@ -113,6 +118,7 @@ impl Acceptor {
         Ok(Self {
             listener,
             due: None,
+            has_ended: false,
             held: None,
             at_limit_since: None,
             descriptors: Descriptors::reserve()?,
@@ -139,6 +145,10 @@ impl Acceptor {
                     self.due = None;
                     self.at_limit_since = None;
                     self.evictable = Vec::new();
+                    return;
+                }
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    self.has_ended = true;
                     return;
                 }
                 Err(error) => self.recover(&error, loops, now),

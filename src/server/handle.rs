@@ -147,9 +147,10 @@ impl Server {
         Ok(())
     }
 
-    /// Starts this program again, and hands it the listeners of every server of the lifecycle, as
-    /// [`Config::reload_signal`] does. The new process gets each one from [`bind`](Self::bind) with
-    /// the same address. It must bind all of its servers before it becomes Ready.
+    /// Starts this program again, and hands it the listeners and plain HTTP/1 connections of every
+    /// server of the lifecycle, as [`Config::reload_signal`] does. The new process gets each listener
+    /// from [`bind`](Self::bind) with the same address. It must bind all of its servers before it
+    /// becomes Ready.
     ///
     /// This blocks until the new process is Ready, and returns its id. The lifecycle's drain has then
     /// begun, with no failed readiness and no announcement: call [`Lifecycle::wait`], and exit.

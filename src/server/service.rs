@@ -45,7 +45,12 @@ impl RunningServer {
         let descriptors = descriptors::prepare(&listeners[0], config.is_from_env);
         let of_app = listeners.iter().filter(|listener| listener.role() == ListenerRole::App);
         let app_listeners = of_app.map(Listener::handle).collect();
-        let listeners = listeners.into_iter().map(|listener| Box::new(listener) as _).collect();
+        let mut inlets = Vec::from_iter(listeners.iter().flat_map(Listener::take_inlets));
+        // An earlier process's connections are plain, and must not be served where TLS is wanted.
+        let has_handshake = features.protocols.handshake.is_some();
+        inlets.retain(|inlet| !has_handshake || inlet.role() != ListenerRole::App);
+        let listeners = listeners.into_iter().map(|listener| Box::new(listener) as _);
+        let listeners = listeners.chain(inlets).collect();
         // This takes a cgroup's CPU quota into account.
         let cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
         let (limits, now) = (config.limits(descriptors, memory_limit()), Instant::now());

@@ -107,7 +107,7 @@ impl Process {
     ) -> Option<Remote> {
         self.last_descriptor += 1;
         let (socket, remote) = Remote::pair(self.last_descriptor, send_buffer, waker);
-        let event = self.port.connect(Accepted { socket, peer: Some(peer) })?;
+        let event = self.port.connect(Accepted { socket, peer: Some(peer), past: None })?;
         self.events.push((Port::DESCRIPTOR, event));
         Some(remote)
     }

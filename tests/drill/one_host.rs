@@ -68,6 +68,31 @@ fn dying_of_the_reload_signal_is_named() {
 }
 
 #[test]
+#[ignore = "slow"]
+#[cfg(target_os = "linux")]
+fn a_server_that_takes_the_reload_signal_for_a_stop_fails() {
+    drill(&["--scenario=reload", "--rate=60"], &[support::example("hello").to_str().unwrap()])
+        .exits(1)
+        .says(&["the reload did not happen", "LAMEDUCK_RELOAD_SIGNAL=SIGHUP"]);
+}
+
+#[test]
+#[ignore = "needs nginx, and is slow"]
+#[cfg(target_os = "linux")]
+fn a_round_trip_shows_requests_that_cross_a_close() {
+    let options =
+        ["--scenario=reload", "--round-trip=400ms", "--connections=60", "--rate=120", "--body=a"];
+    let folder = tempfile::TempDir::new().unwrap();
+    let script = r#"echo "daemon off; pid pid; error_log stderr; events {} http { access_log off;
+        server { listen 127.0.0.1:$PORT; return 200; } }" >"$0/conf"; exec nginx -p "$0" -c conf"#;
+    drill(&options, &["sh", "-c", script, folder.path().to_str().unwrap()])
+        .exits(1)
+        .says(&["kept-alive connections"]);
+    let testbed = support::Testbed::path().to_str().unwrap();
+    drill(&options, &["env", "LAMEDUCK_RELOAD_SIGNAL=SIGHUP", testbed]).exits(0);
+}
+
+#[test]
 #[ignore = "needs node"]
 fn a_reload_that_replaces_nothing_is_a_warning() {
     host("reload", "0", &["--reload-signal=WINCH"])

@@ -215,7 +215,7 @@ fn the_supervisors_backlog_is_kept() {
 }
 
 #[test]
-fn a_request_under_way_is_finished_and_the_queue_is_left_to_the_successor() {
+fn it_accepts_until_the_request_under_way_is_finished_and_then_leaves_the_queue_to_the_successor() {
     let (listener, addr) = listener();
     let mut command = Command::new(support::Testbed::path());
     let stdin = activate(&mut command, &[&listener]);
@@ -224,11 +224,16 @@ fn a_request_under_way_is_finished_and_the_queue_is_left_to_the_successor() {
     slow.send("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 2\r\n\r\na").unwrap();
     support::await_all_read(addr);
     service.signal(Signal::TERM);
+    service.await_log("drain 2/6");
+    let mut later = Client::connect(addr);
+    later.send("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 2\r\n\r\nc").unwrap();
+    support::await_all_read(addr);
+    assert_eq!(slow.send("b").unwrap().reply().unwrap().text(), "ab");
     service.await_log("stopped accepting");
     let mut queued = Client::connect(addr);
     queued.send_get("/hello/next").unwrap();
-    assert_eq!(slow.send("b").unwrap().reply().unwrap().text(), "ab");
-    drop(slow);
+    assert_eq!(later.send("d").unwrap().reply().unwrap().text(), "cd");
+    drop((slow, later));
     assert_eq!(service.wait(), Some(0));
 
     let _successor = hello_on(&listener);

@@ -2,6 +2,8 @@
 #![cfg(target_os = "linux")]
 
 mod checkers;
+mod handover;
+mod hangup;
 mod inherited;
 mod notify;
 mod platform;
@@ -10,6 +12,7 @@ mod proxies;
 mod reload;
 mod secrets;
 mod service;
+mod store;
 mod supervisord;
 mod systemd;
 mod unix;

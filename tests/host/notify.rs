@@ -53,9 +53,13 @@ fn each_state_is_reported_in_order() {
 fn a_process_that_is_not_its_units_own_neither_takes_the_unit_over_nor_stops_it() {
     for variable in ["SUPERVISOR_ENABLED", "SYSTEMD_EXEC_PID"] {
         let mut command = Command::new(hello());
-        let manager = Manager::of(command.env("LAMEDUCK_RELOAD_SIGNAL", "SIGHUP"));
+        let can_reload = variable != "SUPERVISOR_ENABLED";
+        let manager =
+            Manager::of(command.envs(can_reload.then_some(("LAMEDUCK_RELOAD_SIGNAL", "SIGHUP"))));
         let mut service = Service::start(command.env(variable, "1"), Stdio::null());
-        service.reload();
+        if can_reload {
+            service.reload();
+        }
         service.stop();
         let all = Vec::from_iter(std::iter::from_fn(|| manager.next_within(ms(1)))).join("\n");
         assert!(all.contains("READY=1"), "{variable}: {all}");
@@ -63,6 +67,22 @@ fn a_process_that_is_not_its_units_own_neither_takes_the_unit_over_nor_stops_it(
             assert!(!all.contains(forbidden), "{variable}: {all}");
         }
     }
+}
+
+#[test]
+fn sighup_reloads_the_long_form_with_no_setting() {
+    let mut command = program(|| {
+        let config = Config::from_env()?;
+        let life = Lifecycle::new(&config);
+        life.drain_on_signals()?;
+        let server = Server::bind(&config, &life)?;
+        server.serve(routes())?;
+        Ok(life.wait())
+    });
+    let _manager = Manager::of(&mut command);
+    let mut service = Service::start(&mut command, Stdio::null());
+    service.reload();
+    assert_eq!(get(service.addr(), "/pid").text(), service.current.to_string());
 }
 
 #[test]

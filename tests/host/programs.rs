@@ -26,6 +26,24 @@ pub fn hello() -> &'static Path {
     PATH.get_or_init(|| example("hello"))
 }
 
+/// An example of the last release. It is built from the repository's history, unless
+/// `TEST_RELEASED_EXAMPLES` names a folder that has it.
+pub fn released(example: &str) -> PathBuf {
+    const COMMIT: &str = "c1d92ba";
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    let build = || {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(COMMIT);
+        let script = r#"mkdir -p "$1" && git archive "$0" | tar -xC "$1" && cd "$1" &&
+            cargo build --quiet --examples --target-dir target"#;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script, COMMIT]).arg(&folder).current_dir(env!("CARGO_MANIFEST_DIR"));
+        assert!(shell.status().unwrap().success());
+        folder.join("target/debug/examples")
+    };
+    let given = env::var_os("TEST_RELEASED_EXAMPLES");
+    FOLDER.get_or_init(|| given.map_or_else(build, PathBuf::from)).join(example)
+}
+
 /// A command that runs `main` as a program of its own. Call this first in a test: the command runs
 /// the same test again, and there this call does not return.
 pub fn program(main: impl FnOnce() -> io::Result<Report>) -> Command {

@@ -1,5 +1,6 @@
 //! A reload hands the listeners to a new process, or changes nothing.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -19,20 +20,20 @@ use crate::programs::{
 };
 use crate::service::Service;
 
-fn reloadable(command: &mut Command) -> &mut Command {
+pub fn reloadable(command: &mut Command) -> &mut Command {
     command.env("LAMEDUCK_ADDR", "127.0.0.1:0").env("LAMEDUCK_ADMIN_ADDR", "127.0.0.1:0");
     command.env("LAMEDUCK_RELOAD_SIGNAL", "SIGHUP")
 }
 
 /// A service that was started through a symbolic link, which a test points at the next release.
-struct Deployment {
-    service: Service,
-    link: PathBuf,
+pub struct Deployment {
+    pub service: Service,
+    pub link: PathBuf,
     folder: TempDir,
 }
 
 impl Deployment {
-    fn of(release: &Path, settings: &[(&str, &str)]) -> Self {
+    pub fn of(release: &Path, settings: &[(&str, &str)]) -> Self {
         let folder = TempDir::new().unwrap();
         let link = folder.path().join("app");
         install(&link, release);
@@ -62,13 +63,12 @@ fn exists(id: u32) -> bool {
 /// The descriptors of a process, leaving out its connections.
 fn descriptors(id: u32) -> usize {
     let tcp = fs::read_to_string("/proc/net/tcp").unwrap();
-    let is_connection = |target: PathBuf| {
-        let inode = target.to_str().and_then(|text| text.strip_prefix("socket:["));
-        let mut sockets = tcp.lines().map(|line| Vec::from_iter(line.split_whitespace()));
-        inode.is_some_and(|inode| {
-            sockets.any(|s| s[3] != "0A" && inode.strip_suffix(']') == Some(s[9]))
-        })
-    };
+    let sockets = tcp.lines().map(|line| Vec::from_iter(line.split_whitespace().take(10)));
+    let connections: HashSet<_> = sockets
+        .filter(|s| s[3] != "0A")
+        .map(|s| PathBuf::from(format!("socket:[{}]", s[9])))
+        .collect();
+    let is_connection = |target: PathBuf| connections.contains(&target);
     let entries = fs::read_dir(format!("/proc/{id}/fd")).unwrap().flatten();
     entries.filter(|entry| !fs::read_link(entry.path()).is_ok_and(is_connection)).count()
 }
@@ -150,7 +150,7 @@ fn the_old_process_finishes_its_work_and_never_fails_readiness() {
         assert_eq!([addr, admin].map(|addr| get(addr, "/readyz").status), [200, 200]);
     }
     let reply = slow.send("b").unwrap().reply().unwrap();
-    assert_eq!((reply.text(), reply.header("readonly"), reply.closes()), ("ab", None, true));
+    assert_eq!((reply.text(), reply.header("readonly"), reply.closes()), ("ab", None, false));
     drop((slow, probe));
     assert_eq!(service.wait_for(old), Some(0));
 }
@@ -197,18 +197,32 @@ fn a_release_that_is_missing_crashes_or_hangs_leaves_the_old_process_serving() {
 }
 
 #[test]
-fn one_reload_runs_at_a_time() {
+fn one_reload_runs_at_a_time_and_the_last_request_wins() {
     let mut deployment = Deployment::of(hello(), &[]);
     let go = deployment.folder.path().join("go");
     let script = format!("until [ -e {go:?} ]; do sleep 0.02; done; exec {:?}", hello());
     install_script(&deployment.link, &script);
-    let successor = deployment.start_reload();
-    deployment.service.signal(Signal::HUP);
-    deployment.service.signal(Signal::HUP);
-    let old = deployment.service.hand_over(|_| fs::write(&go, "").unwrap());
-    assert_eq!(deployment.service.wait_for(old), Some(0));
-    assert_eq!(deployment.service.current, successor);
-    assert_eq!(deployment.service.log().matches("reloading: started").count(), 1);
+    deployment.start_reload();
+    let service = &mut deployment.service;
+    service.signal(Signal::HUP);
+    service.signal(Signal::HUP);
+    assert_eq!(service.log().matches("reloading: started").count(), 1);
+    fs::write(&go, "").unwrap();
+    eventually("both have ended", || service.log().matches("stopped at").count() == 2);
+    assert_eq!(service.log().matches("reloading: started").count(), 2);
+}
+
+#[test]
+fn a_request_that_reaches_the_old_process_late_goes_to_its_successor() {
+    let mut deployment = Deployment::of(Testbed::path(), &[]);
+    let (service, link) = (&mut deployment.service, &deployment.link);
+    let mut slow = Client::connect(service.addr());
+    slow.send_get("/sleep?ms=600000").unwrap();
+    await_all_read(service.addr());
+    let old = service.hand_over(|service| service.signal(Signal::HUP));
+    install(link, hello());
+    service.hand_over(|service| service.signal_process(old, Signal::HUP));
+    eventually("the last release serves", || get(service.addr(), "/bytes?n=1").status == 404);
 }
 
 #[test]

@@ -20,7 +20,7 @@ const NEEDS_PRIVILEGE: [&str; 4] = ["DynamicUser", "Protect", "Private", "Capabi
 pub struct Systemd {
     namespaces: Process,
     pub addr: SocketAddr,
-    binary: PathBuf,
+    pub binary: PathBuf,
     folder: TempDir,
 }
 
@@ -30,7 +30,7 @@ impl Systemd {
         Self::start_program(hello(), has_socket_unit, lines)
     }
 
-    fn start_program(program: &Path, has_socket_unit: bool, lines: &str) -> Self {
+    pub fn start_program(program: &Path, has_socket_unit: bool, lines: &str) -> Self {
         let (folder, addr) = (TempDir::new().unwrap(), free_addr());
         let (units, binary) = (folder.path().join("units"), folder.path().join("hello"));
         install(&binary, program);
@@ -70,6 +70,10 @@ impl Systemd {
     /// Runs `systemctl` on the service, in systemd's namespaces, and returns what it prints.
     #[track_caller]
     pub fn systemctl(&self, arguments: &[&str]) -> String {
+        self.try_systemctl(arguments).unwrap()
+    }
+
+    pub fn try_systemctl(&self, arguments: &[&str]) -> Result<String, String> {
         let mut command = Command::new("nsenter");
         for (kind, file) in [("user", "user"), ("mount", "mnt"), ("pid", "pid_for_children")] {
             command.arg(format!("--{kind}=/proc/{}/ns/{file}", self.namespaces.id()));
@@ -77,8 +81,8 @@ impl Systemd {
         command.args(["--preserve-credentials", "systemctl", "--user"]).args(arguments);
         command.arg("hello.service").env("XDG_RUNTIME_DIR", self.folder.path().join("runtime"));
         let output = command.output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().trim().into()
+        let text = |bytes| String::from_utf8(bytes).unwrap().trim().into();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
     }
 
     pub fn log(&self) -> String {
@@ -92,8 +96,8 @@ impl Systemd {
     fn reload(&self) {
         let old = self.show("MainPID");
         self.systemctl(&["reload"]);
-        eventually("the main process changes", || self.show("MainPID") != old);
-        eventually("the reload ends", || self.show("ActiveState") == "active");
+        assert_ne!(self.show("MainPID"), old);
+        assert_eq!(self.show("ActiveState"), "active");
     }
 
     /// Does `deploy` five times under load, each time beside an idle client.
@@ -155,7 +159,7 @@ fn a_stop_after_a_reload_waits_for_the_drain() {
     slow.send("GET / HTTP/1.1\r\n").unwrap();
     await_all_read(systemd.addr);
     systemd.systemctl(&["stop", "--no-block"]);
-    eventually("the drain waits", || systemd.log().matches("stopped accepting").count() == 2);
+    eventually("the drain waits", || systemd.log().matches("drain 2/6").count() == 2);
     assert_eq!(systemd.show("SubState"), "stop-sigterm");
     assert_eq!(slow.send("Host: test\r\n\r\n").unwrap().reply().unwrap().status, 200);
     drop(slow);
@@ -220,15 +224,42 @@ fn offline_ends_the_service_without_waiting_for_a_sigterm() {
 
 #[test]
 #[ignore = "needs systemd"]
-fn a_failed_reload_shows_in_the_status() {
+fn a_failed_reload_fails_systemctl_and_shows_in_the_status() {
     let systemd = Systemd::start(true, "");
     let main_process = systemd.show("MainPID");
     install_script(&systemd.binary, "exit 3");
-    systemd.systemctl(&["reload"]);
-    eventually("the status says why", || systemd.show("StatusText").contains("exit status: 3"));
-    eventually("the reload ends", || systemd.show("ActiveState") == "active");
+    assert!(systemd.try_systemctl(&["reload"]).is_err());
+    assert!(systemd.show("StatusText").contains("exit status: 3"));
+    assert_eq!(systemd.show("ActiveState"), "active");
     assert_eq!(systemd.show("MainPID"), main_process);
     assert_eq!(get(systemd.addr, "/").status, 200);
+    install(&systemd.binary, hello());
+    systemd.reload();
+}
+
+#[test]
+#[ignore = "needs systemd"]
+fn of_two_reloads_that_overlap_the_last_wins() {
+    for lines in
+        ["", "ExecReload=\nExecReload=/bin/kill -HUP $MAINPID\nEnvironment=LAMEDUCK_RELOAD_SIGNAL="]
+    {
+        let systemd = Systemd::start(true, lines);
+        let go = systemd.folder.path().join("go");
+        // A process is started again from the path that it was run by.
+        let (link, first) = (&systemd.binary, hello());
+        let script = format!(
+            "touch {go:?}.started; until [ -e {go:?} ]; do sleep 0.02; done; exec {link:?}"
+        );
+        install_script(link, &script);
+        systemd.systemctl(&["reload", "--no-block"]);
+        eventually("the reload begins", || go.with_extension("started").exists());
+        install(link, first);
+        systemd.systemctl(&["reload", "--no-block"]);
+        fs::write(go, "").unwrap();
+        eventually("both have ended", || systemd.log().matches("stopped at").count() == 2);
+        eventually("the service is active", || systemd.show("ActiveState") == "active");
+        assert_eq!(systemd.show("NRestarts"), "0");
+    }
 }
 
 #[test]

@@ -154,6 +154,8 @@ pub enum Event {
     Reloaded,
     /// No process started or ended after the reload signal.
     ReloadUnseen,
+    /// No process was replaced, and readiness failed: the server took the signal for a stop.
+    ReloadStopped,
     /// The reload had not finished at the end of the grace.
     ReloadOverdue,
     /// By its log, the replica began this step of its drain.

@@ -127,3 +127,13 @@ fn a_restart_keeps_a_minimum_that_was_set() {
     let world = World { situation: Situation::Restart, requests, ..World::default() };
     assert_eq!(run(&Config::default().drain_min(ms(700)), &world).stopped_accepting_at(), 700);
 }
+
+#[test]
+fn a_restart_accepts_until_the_work_from_before_it_has_ended() {
+    for (hold_until, expected) in [(15_000, 15_000), (600_000, 22_500)] {
+        let requests = every(10, -5000..60_000);
+        let world =
+            World { situation: Situation::Restart, requests, hold_until, ..World::default() };
+        assert_eq!(run(&Config::default(), &world).stopped_accepting_at(), expected);
+    }
+}

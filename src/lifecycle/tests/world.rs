@@ -152,6 +152,8 @@ pub(super) fn run(config: &Config, world: &World) -> Outcome {
             accepting: now < step_over,
             has_connections: !loops.running.is_empty() || now < streams_end,
             has_holds: now < world.hold_until,
+            has_earlier_work: now < world.hold_until,
+            has_earlier_backlog: false,
         };
         match plan.decide(&facts, instant) {
             Decision::Wait(until) => {

@@ -158,7 +158,7 @@ impl<T: Task> Threadless<T> {
             poll.events.extend(early.into_iter().map(|readiness| (token, readiness)));
             Ok(())
         };
-        poll.due = self.runtime.prepare_to_poll(index, watch, &waker, now);
+        poll.due = self.runtime.prepare_to_poll(index, watch, |_| (), &waker, now);
         None
     }
 

@@ -58,10 +58,19 @@ impl<'a> Summary<'a> {
         self.outcomes.iter().map(|outcome| outcome.run)
     }
 
+    /// The reload signal, if a server began to stop on it.
+    fn stopping_signal(&self) -> Option<&'static str> {
+        let stopped = |run: &&Run| run.timelines.iter().any(|it| it.has(Event::ReloadStopped));
+        self.runs().find(stopped).map(|run| run.options.reload_signal.name)
+    }
+
     pub fn verdict(&self) -> Verdict {
         if !self.runs().all(Run::reached_its_rate) {
             Verdict::Inconclusive
-        } else if self.failed() > 0 || self.runs().any(|run| run.verified == Some(false)) {
+        } else if self.failed() > 0
+            || self.runs().any(|run| run.verified == Some(false))
+            || self.stopping_signal().is_some()
+        {
             Verdict::Failed
         } else {
             Verdict::Passed
@@ -79,6 +88,9 @@ impl<'a> Summary<'a> {
                     "{failed} of {sent} requests failed, so the drill stopped before deploying."
                 )
             }
+            _ if self.stopping_signal().is_some() => {
+                format!("{failed} of {sent} requests failed, and the reload did not happen.")
+            }
             (Verdict::Failed, _) if failed == 0 => "--verify says that work was lost.".into(),
             (_, 0) => format!("{failed} of {sent} requests failed."),
             (_, lost) => {
@@ -93,7 +105,14 @@ impl<'a> Summary<'a> {
         for finding in self.outcomes.iter().flat_map(Outcome::failures) {
             by_cause.entry(finding.cause).or_insert(finding);
         }
-        by_cause.into_values().map(Finding::diagnosis).collect()
+        let stopped = self.stopping_signal().map(|signal| {
+            format!(
+                "after {signal} the server failed readiness and replaced no process, so it was \
+                 stopping: name its reload signal with --reload-signal, or give a lameduck server \
+                 LAMEDUCK_RELOAD_SIGNAL={signal}"
+            )
+        });
+        by_cause.into_values().map(Finding::diagnosis).chain(stopped).collect()
     }
 
     pub fn warnings(&self) -> BTreeSet<String> {

@@ -10,8 +10,8 @@ use http::{HeaderName, HeaderValue, Method, Uri};
 
 use super::choices::{Protocol, Scenario};
 use super::values::{
-    NamedSignal, duration, header, method, path, positive_duration, positive_wait, script, signal,
-    statuses, url, wait,
+    NamedSignal, duration, header, method, path, positive_duration, positive_wait, round_trip,
+    script, signal, statuses, url, wait,
 };
 
 /// With `--health-interval`, this many failed checks in a row take a replica out of routing.
@@ -64,6 +64,15 @@ pub struct Options {
     #[arg(long, help_heading = "Load", default_value_t = 200)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     pub rate: u32,
+
+    /// How many kept-alive connections there are [default: a tenth of --rate, and 64 at most]
+    #[arg(long, help_heading = "Load", value_name = "COUNT")]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
+    connections: Option<u16>,
+
+    /// Delay the load by half of this each way, so that a request can cross a close
+    #[arg(long, help_heading = "Load", value_name = "DURATION", value_parser = round_trip)]
+    pub round_trip: Option<Duration>,
 
     /// Send short bursts at --rate, with random gaps of up to this long between them
     #[arg(long, help_heading = "Load", value_name = "DURATION", value_parser = positive_wait)]
@@ -190,6 +199,12 @@ impl Options {
         }
     }
 
+    /// By default there are enough to reach every replica, and few enough that all stay in use.
+    pub fn connections(&self) -> usize {
+        let default = (self.rate as usize / 10).min(64).max(self.replicas.max(2).into());
+        self.connections.map_or(default, usize::from)
+    }
+
     pub fn method(&self) -> Method {
         match (&self.method, &self.body) {
             (Some(method), _) => method.clone(),
@@ -249,6 +264,12 @@ impl Options {
             return Err(format!(
                 "no delay helps in {name}; leave {name} out of --scenario to --tune"
             ));
+        }
+        // A request on a new connection needs one for the handshake, and one for itself.
+        if self.round_trip.is_some_and(|round_trip| 2 * round_trip >= self.timeout) {
+            return Err(
+                "no request could be answered within --timeout; shorten --round-trip".into()
+            );
         }
         if self.cacert.is_some() && matches!(self.scheme(), Some("http" | "ws")) {
             return Err("--cacert needs TLS; write https:// or wss:// in --url".into());

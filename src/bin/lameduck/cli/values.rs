@@ -62,6 +62,14 @@ pub fn positive_wait(text: &str) -> Result<Duration, String> {
     Ok(positive_duration(text)?)
 }
 
+/// Round trips are thought of in milliseconds, so a number with no unit would be misread.
+pub fn round_trip(text: &str) -> Result<Duration, String> {
+    match text.trim().parse::<f64>() {
+        Ok(number) if number > 0.0 => Err(format!("give a unit, as in {number}ms")),
+        _ => Ok(duration(text)?),
+    }
+}
+
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     const DAY: Duration = Duration::from_secs(24 * 60 * 60);
     CustomDurationParser::builder()

@@ -1,6 +1,7 @@
 //! Clients that tell exactly how a request failed.
 
 mod connection;
+mod delay;
 mod events;
 mod http1;
 mod http2;

@@ -1,10 +1,13 @@
 //! The request that the drill sends over and over, whatever the protocol.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::header::{ACCEPT, HOST};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Method};
 
+use super::delay::Delay;
 use super::tls::Tls;
 use crate::cli::{Options, Protocol};
 use crate::error::Result;
@@ -13,6 +16,7 @@ use crate::error::Result;
 pub struct Target {
     pub protocol: Protocol,
     pub tls: Option<Tls>,
+    pub delay: Option<Arc<Delay>>,
     pub method: Method,
     /// The value of the `Host` header, which is not among `headers`.
     pub host: String,
@@ -37,6 +41,7 @@ impl Target {
         Ok(Self {
             protocol,
             tls: tls.transpose()?,
+            delay: options.round_trip.map(Delay::new).transpose()?,
             method: options.method(),
             host,
             path: options.path(),
@@ -45,12 +50,13 @@ impl Target {
         })
     }
 
-    /// A readiness probe of the same server. It has none of the load's headers.
+    /// A readiness probe of the same server. It has neither the load's headers nor its delay.
     pub fn probe(&self, path: &str) -> Self {
         Self {
             // A server of HTTP/2 may speak nothing else.
             protocol: if self.protocol.is_stream() { Protocol::Http1 } else { self.protocol },
             tls: self.tls.clone(),
+            delay: None,
             method: Method::GET,
             host: "localhost".into(),
             path: path.into(),

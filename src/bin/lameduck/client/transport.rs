@@ -19,7 +19,10 @@ pub struct Transport {
 impl Transport {
     /// Connects, and completes the TLS handshake. An error of TLS has the kind `InvalidData`.
     pub fn connect(target: &Target, address: SocketAddr, deadline: Instant) -> io::Result<Self> {
-        let stream = TcpStream::connect_timeout(&address, time_left(deadline)?)?;
+        let stream = match &target.delay {
+            Some(delay) => delay.connect(address, time_left(deadline)?)?,
+            None => TcpStream::connect_timeout(&address, time_left(deadline)?)?,
+        };
         stream.set_nodelay(true)?;
         let mut socket = Socket { stream, deadline: Some(deadline) };
         let mut tls = target.tls.as_ref().map(|tls| tls.start_session()).transpose()?;

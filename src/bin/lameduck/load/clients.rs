@@ -26,8 +26,7 @@ type Pooled = (usize, Client);
 /// What the threads that send requests share.
 pub struct Clients {
     pub stopped: StopTime,
-    /// How many connections stay open: enough to reach every replica, few enough that all stay
-    /// in use.
+    /// How many connections stay open.
     pub pool_size: usize,
     options: Options,
     target: Target,
@@ -47,7 +46,7 @@ impl Clients {
     ) -> Self {
         Self {
             stopped,
-            pool_size: (options.rate as usize / 10).min(64).max(options.replicas.max(2).into()),
+            pool_size: options.connections(),
             options: options.clone(),
             target,
             balancer,

@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::record::{Event, Timeline};
 
 const STARTUP_PROBE_INTERVAL: Duration = Duration::from_millis(25);
+const RELOAD_PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const SHUTDOWN_PROBE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How long a server has to fail readiness after its removal, before a pass is held against it.
@@ -46,7 +47,7 @@ pub struct Replica<'a> {
 enum Phase {
     Starting { checks: Receiver<Check>, deadline: Instant },
     Serving,
-    Reloading(Reload),
+    Reloading { reload: Reload, checks: Receiver<Check> },
     PreStop { hook: Process, deadline: Instant },
     Terminating { deadline: Instant },
     Killed,
@@ -139,7 +140,10 @@ impl<'a> Replica<'a> {
         if self.is_serving() {
             let old = self.process.members();
             let now = self.record(Event::ReloadSignal);
-            self.phase = Phase::Reloading(Reload::new(old, now, self.options.grace));
+            self.phase = Phase::Reloading {
+                reload: Reload::new(old, now, self.options.grace),
+                checks: self.probe.repeat(RELOAD_PROBE_INTERVAL, self.options.timeout),
+            };
             self.process.signal(self.options.reload_signal.signal)?;
         }
         Ok(())
@@ -164,7 +168,10 @@ impl<'a> Replica<'a> {
                     self.on_startup_check(check, now >= deadline)?;
                 }
             }
-            Phase::Reloading(ref mut reload) if reload.needs_listing(now) => {
+            Phase::Reloading { ref mut reload, ref checks } if reload.needs_listing(now) => {
+                if let Some(check) = checks.try_iter().last() {
+                    reload.is_ready = check.status.is_ok_and(|status| self.probe.passes(status));
+                }
                 let running = self.process.members();
                 if let Some(status) = exit.filter(|_| reload.left_nothing(&running)) {
                     self.on_exit(status)?;

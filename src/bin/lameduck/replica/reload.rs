@@ -19,11 +19,13 @@ pub struct Reload {
     began: Instant,
     grace: Duration,
     last_listing: Instant,
+    /// Whether the latest check of readiness passed.
+    pub is_ready: bool,
 }
 
 impl Reload {
     pub fn new(old: BTreeSet<u32>, began: Instant, grace: Duration) -> Self {
-        Self { old, began, grace, last_listing: began }
+        Self { old, began, grace, last_listing: began, is_ready: true }
     }
 
     pub fn needs_listing(&self, now: Instant) -> bool {
@@ -40,7 +42,8 @@ impl Reload {
         self.last_listing = now;
         let elapsed = now - self.began;
         if *running == self.old {
-            (elapsed >= REACTION_TIME).then_some(Event::ReloadUnseen)
+            let event = if self.is_ready { Event::ReloadUnseen } else { Event::ReloadStopped };
+            (elapsed >= REACTION_TIME).then_some(event)
         } else if !running.is_subset(&self.old) && running.len() <= self.old.len() {
             Some(Event::Reloaded)
         } else {
