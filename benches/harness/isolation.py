@@ -25,11 +25,12 @@ EVENTS = 256
 
 
 def hanging_route(variant: str, window: Window) -> Figures:
-    for path, kind in (("/limited", "with a limit"), ("/sleep", "with no limit")):
+    cases = ("/limited", "/sleep", "with a limit"), ("/sleep", "/limited", "with no limit")
+    for path, other, kind in cases:
         with process.start(servers.testbeds(servers.LAMEDUCK, {}, [variant])[0]) as running:
             with Connection(running.port) as connection:
                 connection.check(Exchange(f"{path}?ms=0", b"slept"))
-            others = ("/", "/sleep?ms=5")
+            others = ("/", f"{other}?ms=5")
             streams = [Stream(running.port, target, 50) for target in others]
             hanging = Stream(running.port, f"{path}?ms=10000", 200)
             _, *results = open_loop.run([hanging, *streams], window.end)

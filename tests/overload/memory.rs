@@ -162,7 +162,7 @@ fn downloads_of_files_are_not_refused_for_memory_that_they_do_not_hold() {
     let _turn = take_turn();
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(16 * MIB as u64).unwrap();
-    let routes = Router::new().get("/", move |_| Ok(Response::file(file.reopen()?)?));
+    let routes = Router::new().get("/", move |_| Response::file(file.reopen()?));
     // At 64 KiB each, 16 would fit.
     let app = App::start(support::config().max_buffered(MIB), routes);
     let mut clients = crowd(app.addr, 200, "GET / HTTP/1.1\r\nHost: a\r\n\r\n");

@@ -106,6 +106,15 @@ fn a_place_outlasts_its_job_and_a_job_that_waits_for_one_limit_holds_no_place_in
 }
 
 #[test]
+fn a_class_is_backed_up_once_one_of_its_jobs_has_waited_for_a_while() {
+    let mut rig = Rig::new(PoolLimits::fixed(1, 100, 1));
+    rig.submit_all("a");
+    let backed_up = |now| [0, 1].map(|it| rig.queue.backed_up(now).may_contain(Class::new(it)));
+    assert_eq!(backed_up(rig.now + PASSED_FOR), [false, false]);
+    assert_eq!(backed_up(rig.now + 2 * PASSED_FOR), [true, false]);
+}
+
+#[test]
 fn a_job_that_began_inline_counts_against_the_share_of_its_class() {
     let mut rig = Rig::new(PoolLimits { reserve: 2, ..PoolLimits::fixed(2, 100, 100) });
     let adopted = rig.queue.adopt(Class::new(0), rig.now);
