@@ -3,7 +3,6 @@
 use lameduck::{Report, Response, Router};
 
 fn main() -> lameduck::Result<Report> {
-    env_logger::init_from_env(env_logger::Env::new().default_filter_or("info"));
     let app = Router::new().get("/", |_| Ok(Response::text("Hello, World!"))).get(
         "/hello/{name}",
         |req| {

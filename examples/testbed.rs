@@ -17,8 +17,10 @@ const MOST_BYTES: usize = 1 << 30;
 
 type Subscribers = Mutex<Vec<EventSender>>;
 
-fn main() -> io::Result<Report> {
-    env_logger::init_from_env(env_logger::Env::new().default_filter_or("info"));
+fn main() -> Result<Report> {
+    let logger = lameduck::Logger::from_env()?;
+    log::set_max_level(logger.max_level());
+    log::set_boxed_logger(Box::new(logger))?;
     let config = Config::from_env()?;
     let life = Lifecycle::new(&config);
     life.drain_on_signals()?;

@@ -27,11 +27,11 @@
 //! This is the API reference. The manual is in the crate's `docs` folder, and begins with
 //! `guide.md`.
 //!
-//! The library logs through [`log`], and installs no logger.
+//! The library logs through [`log`], and installs no logger. [`Logger`] is one that you can install.
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `json` | `Request::json` and `Response::json` |
+//! | `json` | `Request::json`, `Response::json` and `Router::problem_json` |
 //! | `web` | Forms, uploads, cookies, static files, compression and CORS, in the module `web` |
 //! | `websocket` | WebSockets, in the module `websocket` |
 //! | `tls` | HTTPS on the app's listener, and client certificates |
@@ -94,7 +94,8 @@ pub mod web;
 pub mod websocket;
 
 pub use app::{
-    Ending, Error, EventSender, Next, Request, Response, Result, Router, WrappedError, access_log,
+    Ending, Error, EventSender, Next, Problem, Request, Response, Result, Router, WrappedError,
+    access_log,
 };
 pub use blocking::{BlockingListener, BlockingStream};
 /// The `Bytes` of the `bytes` crate, for [`Response::shared`].
@@ -105,6 +106,7 @@ pub use config::{Config, Platform, Probe, ReloadSignal};
 #[doc(no_inline)]
 pub use http;
 pub use lifecycle::{Gate, Hold, Lifecycle, QueueReceiver, QueueSender, Report, State, Watchdog};
+pub use logging::Logger;
 pub use run::run;
 pub use server::Server;
 

@@ -8,7 +8,7 @@ use signal_hook::consts::SIGHUP;
 use crate::app::Router;
 use crate::config::{Config, ReloadSignal};
 use crate::lifecycle::{Lifecycle, Report};
-use crate::logging;
+use crate::logging::{self, Logger};
 use crate::os::sys;
 use crate::server::Server;
 
@@ -18,8 +18,9 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 /// Serves `app` with the settings of the environment until a signal comes, and then drains.
 ///
 /// SIGTERM and SIGINT start the drain. So does SIGHUP, unless it is the reload signal, the process
-/// already handles or ignores it, or there is a supervisor: see [`Lifecycle::drain_on_signals`]. If there is no logger and `RUST_LOG` is unset, the library's lines
-/// go to standard error.
+/// already handles or ignores it, or there is a supervisor: see [`Lifecycle::drain_on_signals`].
+///
+/// If there is no logger, the library's lines go to standard error, as [`Logger`] writes them.
 ///
 /// Return the [`Report`] from `main`, and the exit code says whether anything was abandoned.
 ///
@@ -32,7 +33,9 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 /// logged too. A `main` that returns [`lameduck::Result`](crate::Result) prints it as a sentence;
 /// with `io::Result`, the standard library wraps that in `Custom { kind: … }`.
 pub fn run(app: Router) -> io::Result<Report> {
-    logging::use_stderr_if_no_logger();
+    if !logging::has_logger() {
+        logging::use_if_no_logger(Logger::from_env()?);
+    }
     serve_until_stopped(app).inspect_err(|error| {
         logging::error!("can't start: {error}");
         logging::flush(Instant::now() + FLUSH_TIMEOUT);

@@ -6,13 +6,13 @@
 use std::any::Any;
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 
-use super::error::Result;
 use super::feed::Feed;
+use super::writer::Writer;
 use crate::logging;
 use crate::sync::catch_panic;
 
@@ -119,40 +119,6 @@ impl Read for Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         drop_catching_panic("the reader of a response", self.0.take());
-    }
-}
-
-type Produce = Box<dyn FnOnce(&mut dyn Write) -> Result<()> + Send>;
-
-/// The user's function that writes a body. A panic in it becomes an error, and one in its `Drop`
-/// is logged.
-pub(crate) struct Writer(Option<Produce>);
-
-impl Writer {
-    /// Small writes are collected up to this size before they reach the server.
-    const BUFFER: usize = 16 << 10;
-
-    pub fn new(produce: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static) -> Self {
-        Self(Some(Box::new(produce)))
-    }
-
-    /// Writes the whole body to `output`, which blocks to slow the producer down and fails to stop
-    /// it. Writes are buffered here, so `output` should send what it gets at once.
-    ///
-    /// After an error the body is incomplete, and the response must be cut.
-    pub fn run(mut self, output: &mut dyn Write) -> io::Result<()> {
-        let Some(produce) = self.0.take() else { return Ok(()) };
-        let mut output = BufWriter::with_capacity(Self::BUFFER, output);
-        // Showing and dropping the error run the user's code too, so they happen in here.
-        let outcome = catch_panic(|| produce(&mut output).map_err(|error| error.to_string()));
-        let flushed = output.flush();
-        outcome.and_then(|result| result).map_err(io::Error::other).and(flushed)
-    }
-}
-
-impl Drop for Writer {
-    fn drop(&mut self) {
-        drop_catching_panic("the writer of a response", self.0.take());
     }
 }
 

@@ -1,5 +1,6 @@
-//! Why a request was not served: either a message for the client, or a cause for the log.
+//! Why a request was not served: a message for the client, a cause for the log, or both.
 
+use std::any::Any;
 use std::error::Error as StdError;
 use std::{fmt, io, iter};
 
@@ -31,26 +32,61 @@ pub struct Error(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
-    kind: Kind,
+    /// The status and the message for the client. An error that `?` has converted has none.
+    public: Option<(StatusCode, String)>,
+    field: Option<String>,
     headers: HeaderMap,
+    /// It is logged, and never sent.
+    cause: Option<Cause>,
 }
 
-#[derive(Debug)]
-enum Kind {
-    /// The status and the message are sent to the client.
-    Client(StatusCode, String),
-    /// The cause is logged, and never sent.
-    Internal(Box<dyn StdError + Send + Sync>),
-}
+type Cause = Box<dyn StdError + Send + Sync>;
 
 impl Error {
-    /// An error that is answered with `status`, and `message` as plain text.
+    /// An error that is answered with `status` and `message`: as plain text, or in the
+    /// [app's format](crate::Router::format_errors). A 5xx is logged too.
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self::of(Kind::Client(status, message.into()))
+        let public = Some((status, message.into()));
+        Self(Box::new(Details { public, field: None, headers: HeaderMap::new(), cause: None }))
     }
 
-    fn of(kind: Kind) -> Self {
-        Self(Box::new(Details { kind, headers: HeaderMap::new() }))
+    /// Sets a cause that is logged and never sent. It can be anything that `?` converts.
+    ///
+    /// ```
+    /// # use lameduck::{Error, http::StatusCode};
+    /// let prices = std::fs::read("prices.csv").map_err(|why| {
+    ///     Error::new(StatusCode::SERVICE_UNAVAILABLE, "there are no prices yet").with_cause(why)
+    /// });
+    /// ```
+    #[must_use]
+    pub fn with_cause(mut self, cause: impl Into<Error>) -> Self {
+        let mut cause = cause.into();
+        let converted = cause.0.cause.take_if(|_| cause.0.public.is_none());
+        self.0.cause = Some(converted.unwrap_or_else(|| cause.to_string().into()));
+        self
+    }
+
+    /// Keeps the error that a catcher has replaced with this one, for the log.
+    pub(super) fn because_of(self, caught: Self) -> Self {
+        match &self.0.cause {
+            Some(own) => {
+                let both = format!("{own}: {caught}");
+                self.with_cause(both)
+            }
+            None => self.with_cause(caught),
+        }
+    }
+
+    /// Names the parameter or field at fault, for the [app's format](crate::Router::format_errors).
+    /// The errors of `Request::query`, `Request::json` and their like have one already.
+    #[must_use]
+    pub fn with_field(mut self, name: impl Into<String>) -> Self {
+        self.0.field = Some(name.into());
+        self
+    }
+
+    pub(super) fn field(&self) -> Option<&str> {
+        self.0.field.as_deref()
     }
 
     pub(crate) fn bad_request(message: String) -> Self {
@@ -97,50 +133,61 @@ impl Error {
         WrappedError(Carrier(self.0))
     }
 
-    pub(crate) fn is_internal(&self) -> bool {
-        matches!(self.0.kind, Kind::Internal(_))
+    /// Whether the log should have it: it is the server's fault, or has a cause that nobody else sees.
+    pub(crate) fn is_worth_logging(&self) -> bool {
+        self.status().is_server_error() || self.0.cause.is_some()
     }
 
     pub(crate) fn for_client(&self) -> (StatusCode, &str) {
         self.0.for_client()
     }
 
-    /// The error that `?` converted and its causes, outermost first.
+    /// The error that `?` converted and its causes, outermost first. An error whose response has
+    /// been chosen gives none.
     pub(crate) fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
-        self.0.cause().into_iter().flat_map(chain)
+        self.0.cause().filter(|_| self.0.public.is_none()).into_iter().flat_map(chain)
     }
 }
 
 impl Details {
     fn for_client(&self) -> (StatusCode, &str) {
-        match &self.kind {
-            Kind::Client(status, message) => (*status, message),
-            Kind::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal server error"),
+        match &self.public {
+            Some((status, message)) => (*status, message),
+            None => (StatusCode::INTERNAL_SERVER_ERROR, "internal server error"),
         }
     }
 
     fn cause(&self) -> Option<&(dyn StdError + 'static)> {
-        match &self.kind {
-            Kind::Client(..) => None,
-            Kind::Internal(cause) => Some(&**cause),
-        }
+        Some(self.cause.as_deref()?)
     }
 }
 
 // `Error` is not a std error itself, or this would overlap with `From<T> for T`.
-impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Error {
+impl<E: Into<Box<dyn StdError + Send + Sync>> + 'static> From<E> for Error {
     fn from(error: E) -> Self {
-        let error = error.into();
+        let error = into_cause(error);
         if let Some(rejection) = chain(&*error).find_map(|it| it.downcast_ref::<Rejection>()) {
             return Self::new(rejection.status, rejection.cause);
         }
-        let carried = chain(&*error).find_map(|it| it.downcast_ref::<Carrier>()).map(|it| &*it.0);
-        let headers = carried.map(|details| details.headers.clone()).unwrap_or_default();
-        let kind = match carried.map(|details| &details.kind) {
-            Some(Kind::Client(status, message)) => Kind::Client(*status, message.clone()),
-            _ => Kind::Internal(error),
+        let Some(Carrier(carried)) = chain(&*error).find_map(|it| it.downcast_ref()) else {
+            let (headers, cause) = (HeaderMap::new(), Some(error));
+            return Self(Box::new(Details { public: None, field: None, headers, cause }));
         };
-        Self(Box::new(Details { kind, headers }))
+        Self(Box::new(Details {
+            public: carried.public.clone(),
+            field: carried.field.clone(),
+            headers: carried.headers.clone(),
+            cause: carried.cause.is_some().then_some(error),
+        }))
+    }
+}
+
+/// anyhow's own conversion boxes a private wrapper, which would hide the error's type from `catch`.
+fn into_cause<E: Into<Cause> + 'static>(error: E) -> Cause {
+    let mut slot = Some(error);
+    match (&mut slot as &mut dyn Any).downcast_mut().and_then(Option::<anyhow::Error>::take) {
+        Some(error) => error.reallocate_into_boxed_dyn_error_without_backtrace(),
+        None => slot.expect("only an error of anyhow's is taken").into(),
     }
 }
 
@@ -158,19 +205,21 @@ fn chain<'a>(
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(cause) = self.0.cause() else { return f.write_str(self.0.for_client().1) };
-        write!(f, "{cause}")?;
-        iter::successors(cause.source(), |&error| error.source())
-            .try_for_each(|source| write!(f, ": {source}"))
+        let message = self.0.public.iter().map(|(_, message)| message as &dyn fmt::Display);
+        let causes = iter::successors(self.0.cause(), |&error| error.source());
+        for (index, part) in message.chain(causes.map(|it| it as &dyn fmt::Display)).enumerate() {
+            write!(f, "{}{part}", if index == 0 { "" } else { ": " })?;
+        }
+        Ok(())
     }
 }
 
 /// `main` and `unwrap` print errors with `Debug`, so that shows the sentence too.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0.kind {
-            Kind::Client(status, message) => write!(f, "{status}: {message}"),
-            Kind::Internal(_) => write!(f, "{self}"),
+        match &self.0.public {
+            Some((status, _)) => write!(f, "{status}: {self}"),
+            None => write!(f, "{self}"),
         }
     }
 }

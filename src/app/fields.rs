@@ -62,6 +62,7 @@ impl<'a> Field<'a> {
 
     pub fn invalid(&self, why: impl Display) -> Error {
         Error::bad_request(format!("the {} `{}` is not valid: {why}", self.kind, self.name))
+            .with_field(self.name)
     }
 
     pub fn not_utf8(&self) -> Error {
@@ -70,5 +71,6 @@ impl<'a> Field<'a> {
 
     pub fn missing(&self) -> Error {
         Error::bad_request(format!("the {} `{}` is missing", self.kind, self.name))
+            .with_field(self.name)
     }
 }

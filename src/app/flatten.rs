@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use http::Extensions;
-
 use super::middleware::{Catcher, Handler, Middleware, RefusalHook};
-use super::pattern::{check_parameters, check_syntax, has_angle_parameter};
+use super::pattern::{check_parameters, check_syntax, join};
+use super::problem::Formatter;
 use super::router::{Route, Router};
-use crate::logging;
+use super::state::States;
 
 /// The limits of one endpoint, which the server enforces.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +36,8 @@ pub(super) struct Scope {
     pub middleware: Vec<Middleware>,
     pub catchers: Vec<Catcher>,
     pub refusal_hooks: Vec<RefusalHook>,
-    pub state: Extensions,
+    pub formatter: Option<Formatter>,
+    pub states: Vec<States>,
     pub limits: RouteLimits,
 }
 
@@ -65,7 +65,8 @@ impl Flattened {
         scope.middleware.extend(router.middleware);
         scope.catchers.extend(router.catchers);
         scope.refusal_hooks.extend(router.refusal_hooks);
-        scope.state.extend(router.state);
+        scope.formatter = router.formatter.or(scope.formatter);
+        scope.states.push(router.states);
         scope.limits.body = router.body_limit.or(scope.limits.body);
         scope.limits.timeout = router.timeout.or(scope.limits.timeout);
         if let Some(max) = router.concurrency_limit {
@@ -80,16 +81,13 @@ impl Flattened {
             self.nested_fallbacks.push((fallback, scope.clone()));
         }
         for route in router.routes {
-            check_path(&route.path)?;
-            let pattern = match &*route.path {
-                "/" if !scope.prefix.is_empty() => scope.prefix.clone(),
-                path => format!("{}{path}", scope.prefix),
-            };
+            check_syntax(&route.path)?;
+            let pattern = join(&scope.prefix, &route.path);
             check_parameters(&pattern)?;
             self.routes.entry(pattern).or_default().push((route, scope.clone()));
         }
         for (prefix, inner) in router.nested {
-            check_path(&prefix)?;
+            check_syntax(&prefix)?;
             let prefix = format!("{}{}", scope.prefix, prefix.trim_end_matches('/'));
             check_parameters(&prefix)?;
             self.add(inner, Scope { prefix, ..scope.clone() })?;
@@ -104,11 +102,11 @@ impl Flattened {
 }
 
 fn check_router(router: &Router, prefix: &str) -> Result<(), String> {
-    for name in &router.replaced_state {
-        logging::warn!(
-            "the router at {prefix}/ was given two states of the type {name}, and keeps only the \
-             last; wrap each in a type of its own"
-        );
+    if let Some(name) = router.repeated_state {
+        return Err(format!(
+            "the router at {prefix}/ was given two states of the type {name}; wrap each in a type \
+             of its own"
+        ));
     }
     if router.has_misplaced_with {
         return Err(format!(
@@ -122,13 +120,4 @@ fn check_router(router: &Router, prefix: &str) -> Result<(), String> {
         ));
     }
     Ok(())
-}
-
-fn check_path(path: &str) -> Result<(), String> {
-    if has_angle_parameter(path) {
-        logging::warn!(
-            "the route {path:?} takes `<` and `>` literally; write a parameter like /users/{{id}}"
-        );
-    }
-    check_syntax(path)
 }

@@ -4,10 +4,13 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
-use http::{HeaderMap, Method};
+use http::{HeaderMap, Method, StatusCode};
+use log::Level;
 
+use super::problem::{self, Formatter};
 use crate::app::{Error, Request, Response, Result};
 use crate::logging;
+use crate::logging::FieldValue::{Count, Text};
 use crate::sync::catch_panic;
 
 pub(super) type Handler = Arc<dyn Fn(&mut Request) -> Result<Response> + Send + Sync>;
@@ -24,6 +27,7 @@ pub struct Next<'a> {
     pub(super) handler: &'a Handler,
     /// The outermost router's come first.
     pub(super) catchers: &'a [Catcher],
+    pub(super) formatter: Option<&'a Formatter>,
 }
 
 impl Next<'_> {
@@ -36,26 +40,41 @@ impl Next<'_> {
                 [first, middleware @ ..] => first(request, Next { middleware, ..self }),
                 [] => (self.handler)(request),
             };
-            let result = result.or_else(|error| catch(self.catchers, request, error));
-            result.and_then(require_final_status).unwrap_or_else(|error| answer(request, &error))
+            let result = result.or_else(|error| self.catch(request, error));
+            result.and_then(require_final_status).unwrap_or_else(|it| self.answer(request, &it))
         });
-        let response = outcome.unwrap_or_else(|panic| answer(request, &panic.into()));
+        let response = outcome.unwrap_or_else(|panic| self.answer(request, &panic.into()));
+        if response.status().is_server_error() && !request.has_logged_failure {
+            log_error(request, response.status(), &"the app gave this status");
+        }
         // `EventSource` can only GET, so no client resumes a stream that answers another method.
         if request.method() != Method::GET {
             response.make_events_finite();
         }
         response
     }
-}
 
-/// Offers the error, and then each of its causes, to the catchers, innermost router first.
-fn catch(catchers: &[Catcher], request: &Request, error: Error) -> Result<Response> {
-    let offer = |cause| catchers.iter().rev().find_map(|catcher| catcher(cause));
-    let Some(caught) = error.causes().find_map(offer) else { return Err(error) };
-    if caught.as_ref().map_or_else(Error::status, Response::status).is_server_error() {
-        log_error(request, &error);
+    /// Offers the error, and then each of its causes, to the catchers, innermost router first.
+    fn catch(&self, request: &mut Request, error: Error) -> Result<Response> {
+        let offer = |cause| self.catchers.iter().rev().find_map(|catcher| catcher(cause));
+        let Some(caught) = error.causes().find_map(offer) else { return Err(error) };
+        match caught {
+            Ok(response) if response.status().is_server_error() => {
+                log_error(request, response.status(), &error);
+                Ok(response)
+            }
+            Err(chosen) if chosen.status().is_server_error() => Err(chosen.because_of(error)),
+            caught => caught,
+        }
     }
-    caught
+
+    fn answer(&self, request: &mut Request, error: &Error) -> Response {
+        if error.is_worth_logging() {
+            log_error(request, error.status(), error);
+        }
+        require_final_status(problem::respond(error, request, self.formatter))
+            .unwrap_or_else(|error| self.answer(request, &error))
+    }
 }
 
 /// After a 1xx the client would wait for ever, or take the next response for this one.
@@ -68,16 +87,18 @@ fn require_final_status(response: Response) -> Result<Response> {
     }
 }
 
-fn answer(request: &Request, error: &Error) -> Response {
-    if error.is_internal() {
-        log_error(request, error);
+/// It calls the logger on this thread, so that the line keeps the request's context and its place
+/// among the handler's own lines.
+fn log_error(request: &mut Request, status: StatusCode, error: &dyn fmt::Display) {
+    let level = if status.is_server_error() { Level::Error } else { Level::Info };
+    if logging::is_enabled(level) {
+        let (method, path, id) = (request.method(), request.path(), request.id());
+        let (status, error) = (status.as_u16(), error.to_string());
+        let text = format!("{method} {path}: {} ({status}, id={id})", error.escape_debug());
+        let fields = vec![("status", Count(status.into())), ("request_id", Text(id.into()))];
+        logging::log_directly(level, module_path!(), text, fields);
     }
-    require_final_status(error.response()).unwrap_or_else(|error| answer(request, &error))
-}
-
-fn log_error(request: &Request, error: &Error) {
-    let (method, path) = (request.method(), request.path());
-    logging::error_in_handler!("{method} {path}: {}", error.to_string().escape_debug());
+    request.has_logged_failure |= status.is_server_error();
 }
 
 impl fmt::Debug for Next<'_> {

@@ -14,7 +14,9 @@ pub(super) fn check_syntax(path: &str) -> Result<(), String> {
             let name = name.strip_prefix('*').unwrap_or(name);
             !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
         }
-        None => !segment.contains(['{', '}', '?', '#']) && !segment.starts_with([':', '*']),
+        None => {
+            !segment.contains(['{', '}', '<', '>', '?', '#']) && !segment.starts_with([':', '*'])
+        }
     };
     (path.starts_with('/') && path.split('/').all(is_valid)).then_some(()).ok_or_else(|| {
         format!("the route {path:?} is not valid; write it like /users/{{id}} or /files/{{*rest}}")
@@ -43,9 +45,12 @@ pub(super) fn as_sent(pattern: &str) -> String {
     normalize_path(&encoded).into_owned()
 }
 
-/// Whether a segment looks like a parameter of Flask, Django or Rocket, such as `<int:id>`.
-pub(super) fn has_angle_parameter(path: &str) -> bool {
-    path.split('/').any(|segment| segment.starts_with('<') && segment.ends_with('>'))
+/// The whole pattern of a route at `path` in a router at `prefix`, which has no final slash.
+pub(super) fn join(prefix: &str, path: &str) -> String {
+    match path {
+        "/" if !prefix.is_empty() => prefix.into(),
+        path => format!("{prefix}{path}"),
+    }
 }
 
 /// The parameters of a pattern that has been checked.

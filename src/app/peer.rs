@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
-use http::Extensions;
+use super::state::States;
 
 use super::rejection::Rejection;
 
@@ -67,11 +67,11 @@ pub(crate) trait Reservation: Send + Sync {
 
 /// What a request may know about its route.
 pub(crate) struct RouteInfo {
-    /// The pattern with the prefixes of the routers around it. A fallback has none.
+    /// The pattern with the prefixes of the routers around it. The outermost router's fallback has none.
     pub pattern: Option<String>,
     pub parameters: Vec<Parameter>,
-    /// The values of `Router::state`, each inside an `Arc`.
-    pub state: Extensions,
+    /// The values of `Router::state`, from the outermost router to the innermost.
+    pub states: Vec<States>,
     /// The limit that replaces the server's `MAX_BODY`.
     pub body_limit: Option<u64>,
 }

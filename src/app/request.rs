@@ -18,6 +18,7 @@ use super::head::{Fields, Head};
 use super::path::normalize_uri;
 use super::peer::{Peer, Reservation, RouteInfo};
 use super::rejection::Rejection;
+use super::request_id::{self, REQUEST_ID};
 
 /// A request. It owns its data, and its body has arrived whole unless its route is an
 /// [upload](crate::Router::upload).
@@ -31,6 +32,10 @@ pub struct Request {
     extensions: Extensions,
     route_index: Option<usize>,
     peer: Option<Arc<dyn Peer>>,
+    /// The id of a request that came with none. It is made on first use.
+    own_id: OnceLock<Box<str>>,
+    /// Whether the log has a line for its 5xx, so that each middleware does not add another.
+    pub(super) has_logged_failure: bool,
 }
 
 struct Decoded {
@@ -56,12 +61,18 @@ impl Request {
             extensions: Extensions::new(),
             route_index: None,
             peer,
+            own_id: OnceLock::new(),
+            has_logged_failure: false,
         }
     }
 
     /// A copy with no body and no extensions, for a refusal that is made while the handler runs.
     pub(crate) fn copy_head(&self) -> Self {
-        Self { route_index: self.route_index, ..Self::new(self.head.clone(), self.peer.clone()) }
+        Self {
+            route_index: self.route_index,
+            own_id: Box::<str>::from(self.id()).into(),
+            ..Self::new(self.head.clone(), self.peer.clone())
+        }
     }
 
     /// A request that came over no connection.
@@ -122,6 +133,14 @@ impl Request {
     #[must_use]
     pub fn header(&self, name: impl AsRef<str>) -> Option<&str> {
         str::from_utf8(self.header_bytes(name.as_ref())?).ok()
+    }
+
+    /// The id by which logs, traces and error responses name this request. It is the caller's
+    /// `X-Request-Id`, if that has up to 128 letters, digits and `-_.:=+/@`, and otherwise random.
+    #[must_use]
+    pub fn id(&self) -> &str {
+        let given = self.header(REQUEST_ID).filter(|id| request_id::is_acceptable(id));
+        given.unwrap_or_else(|| self.own_id.get_or_init(request_id::generate))
     }
 
     /// Once there is a map, middleware may have changed it.
@@ -186,7 +205,7 @@ impl Request {
     }
 
     /// The pattern of the route that matched, such as `/orders/{id}`. Unlike the path, it is fit
-    /// to be a label.
+    /// to be a label. The fallback of a nested router has `/prefix/{*fallback}`.
     #[must_use]
     pub fn route(&self) -> Option<&str> {
         self.route_info()?.pattern.as_deref()
@@ -198,18 +217,10 @@ impl Request {
     ///
     /// A 500 if there is none. The log names the type.
     pub fn state<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
-        let state = self.route_info().map(|route| &route.state);
-        state.and_then(Extensions::get).cloned().ok_or_else(|| {
-            let name = type_name::<T>();
-            let hint = if state.is_some_and(|state| state.get::<Arc<Arc<T>>>().is_some()) {
-                "; it was given an `Arc` of one, so leave that `Arc` out: `state` adds its own"
-            } else if name.starts_with("alloc::sync::Arc<") {
-                "; ask for the type inside the `Arc`: `state` adds its own"
-            } else {
-                ""
-            };
-            format!("`Router::state` was given no {name}{hint}").into()
-        })
+        let mut innermost_first =
+            self.route_info().into_iter().flat_map(|it| it.states.iter().rev());
+        (innermost_first.find_map(|states| states.get()))
+            .ok_or_else(|| format!("`Router::state` was given no {}", type_name::<T>()).into())
     }
 
     /// Values that middleware has attached to this request.

@@ -11,12 +11,13 @@ use http::header::{self, CACHE_CONTROL, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
-use super::body::{Body, FileBody, Reader, Writer};
+use super::body::{Body, FileBody, Reader};
 use super::ending::{EndCallbacks, Ending};
 use super::error::Result;
 use super::events::EventSender;
 use super::feed::Feed;
 use super::transform;
+use super::writer::Writer;
 
 const BINARY: &str = "application/octet-stream";
 
@@ -113,9 +114,10 @@ impl Response {
     /// A finite body that `produce` writes after the handler has returned, such as the rows of a
     /// database cursor. A drain waits for its end. For HEAD, `produce` is not called.
     ///
-    /// It holds a worker until it returns. Writes are buffered until `flush`, block while the
-    /// client is behind, and fail once the client has gone. After an error or a panic the
-    /// connection is cut, so that the client can't take a part for the whole.
+    /// It holds a worker until it returns. Small writes are collected for 5 ms or until `flush`, so
+    /// `io::copy` passes a live stream on as it comes. Writes block while the client is behind, and
+    /// fail once the client has gone. After an error or a panic the connection is cut, so that the
+    /// client can't take a part for the whole.
     ///
     /// ```
     /// let response = lameduck::Response::writer(|out| {

@@ -6,9 +6,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Extensions, HeaderMap, Method};
+use http::{HeaderMap, Method};
 
 use super::middleware::{Catcher, Handler, Middleware, Next, RefusalHook};
+use super::pattern::join;
+use super::problem::{Formatter, Problem};
+use super::state::States;
 use crate::app::{Request, Response, Result};
 
 /// The routes of an app. A handler may block for as long as it likes.
@@ -36,9 +39,10 @@ pub struct Router {
     pub(super) middleware: Vec<Middleware>,
     pub(super) refusal_hooks: Vec<RefusalHook>,
     pub(super) catchers: Vec<Catcher>,
-    pub(super) state: Extensions,
-    /// The names of the types for which `state` was called more than once.
-    pub(super) replaced_state: Vec<&'static str>,
+    pub(crate) formatter: Option<Formatter>,
+    pub(super) states: States,
+    /// The name of a type for which `state` was called more than once.
+    pub(super) repeated_state: Option<&'static str>,
     pub(super) concurrency_limit: Option<usize>,
     pub(super) timeout: Option<Duration>,
     pub(super) body_limit: Option<u64>,
@@ -207,8 +211,7 @@ impl Router {
     /// `?`, in place of the bare 500. If that response is a 5xx, the error is still logged.
     ///
     /// An error's sources are searched too, outermost first, and a nested router's choice wins.
-    /// An `anyhow::Error` hides the type of the error that it was made from, unless it has been
-    /// given a `context`.
+    /// Return an `Err` from `respond`, and it gets the [app's format](Self::format_errors).
     ///
     /// ```
     /// use lameduck::{Error, Response, Router, http::StatusCode, testing::Client};
@@ -229,10 +232,41 @@ impl Router {
         self
     }
 
-    /// Shares `value` with every route, through [`Request::state`]. There is one for each type.
+    /// Makes the body of every error: the app's own [`Error`](crate::Error)s, bad input, 404, 405,
+    /// panics, and the server's refusals such as 413, 431, 503 and 504. A nested router's own
+    /// formatter replaces this one. With the feature `json`, `problem_json` is a ready one.
+    ///
+    /// The response gives the body, which must be in memory, and its headers. The error keeps its
+    /// status and its own headers, and gets an `X-Request-Id`.
+    ///
+    /// ```
+    /// use lameduck::{Response, Router, testing::Client};
+    ///
+    /// let app = Router::new().format_errors(|problem| {
+    ///     Ok(Response::text(format!("E{}: {}", problem.status().as_u16(), problem.message())))
+    /// });
+    /// assert_eq!(Client::new(app)?.get("/").body(), b"E404: no route has this path");
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// If `format` fails or panics, that is logged and the error is sent as plain text. For
+    /// refusals it runs on a thread of its own, so it works when every worker is stuck. A refusal is
+    /// plain text too if `format` has not made it within 250 ms, or a drain has run out of time.
+    pub fn format_errors<F>(mut self, format: F) -> Self
+    where
+        F: Fn(&Problem<'_>) -> Result<Response> + Send + Sync + 'static,
+    {
+        self.formatter = Some(Formatter { format: Arc::new(format), may_block: true });
+        self
+    }
+
+    /// Shares `value` with every route, through [`Request::state`]. It may be in an `Arc` or not.
+    ///
+    /// A router has one value of each type, and a second stops start-up. A nested router's own
+    /// value replaces this one.
     pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
-        if self.state.insert(Arc::new(value)).is_some() {
-            self.replaced_state.push(type_name::<T>());
+        if !self.states.insert(value) {
+            self.repeated_state = Some(type_name::<T>());
         }
         self
     }
@@ -274,6 +308,33 @@ impl Router {
     {
         self.refusal_hooks.push(Arc::new(hook));
         self
+    }
+
+    /// The method and the whole pattern of each route, with those of nested routers, sorted by
+    /// pattern and then by method. A test can compare them with an OpenAPI description.
+    ///
+    /// A route of [`any`](Self::any) has no method. Fallbacks are left out, and so is the HEAD that
+    /// each GET route answers.
+    ///
+    /// ```
+    /// use lameduck::{Response, Router, http::Method};
+    ///
+    /// let users = Router::new().get("/{id}", |_| Ok(Response::text("a user")));
+    /// let app = Router::new().nest("/users", users);
+    /// assert_eq!(app.routes(), [(Some(Method::GET), "/users/{id}".into())]);
+    /// ```
+    #[must_use]
+    pub fn routes(&self) -> Vec<(Option<Method>, String)> {
+        let own = self.routes.iter().map(|route| (route.method.clone(), route.path.clone()));
+        let nested = self.nested.iter().flat_map(|(prefix, inner)| {
+            let prefix = prefix.trim_end_matches('/');
+            inner.routes().into_iter().map(move |(method, path)| (method, join(prefix, &path)))
+        });
+        let mut routes = Vec::from_iter(own.chain(nested));
+        routes.sort_by_cached_key(|(method, path)| {
+            (path.clone(), method.as_ref().map(Method::to_string))
+        });
+        routes
     }
 }
 

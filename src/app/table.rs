@@ -8,6 +8,7 @@ use http::{Method, StatusCode};
 use super::flatten::{Flattened, RouteLimits, Scope};
 use super::middleware::{Catcher, Handler, Middleware, Next, RefusalHook};
 use super::pattern::{as_sent, parameters};
+use super::problem::Formatter;
 use super::router::{Route, Router};
 use crate::app::{Error, Request, Response, RouteInfo};
 use crate::config::invalid;
@@ -43,6 +44,7 @@ struct Endpoint {
     middleware: Vec<Middleware>,
     catchers: Vec<Catcher>,
     refusal_hooks: Vec<RefusalHook>,
+    formatter: Option<Formatter>,
     limits: RouteLimits,
 }
 
@@ -104,9 +106,8 @@ impl Table {
 
     fn add_fallback(&mut self, handler: Handler, scope: Scope) -> Result<(), String> {
         let prefix = scope.prefix.clone();
-        let id = self.add_endpoint(None, handler, scope);
         let with_rest = format!("{prefix}/{{*fallback}}");
-        self.endpoints[id.0].info.parameters = parameters(&with_rest);
+        let id = self.add_endpoint(Some(&with_rest), handler, scope);
         let patterns = [prefix.clone(), format!("{prefix}/"), with_rest];
         (patterns.iter().filter(|pattern| !pattern.is_empty()))
             .try_for_each(|pattern| self.fallbacks.insert(as_sent(pattern), id))
@@ -168,11 +169,11 @@ impl Table {
         handler: Handler,
         scope: Scope,
     ) -> EndpointId {
-        let Scope { middleware, catchers, refusal_hooks, state, limits, .. } = scope;
+        let Scope { middleware, catchers, refusal_hooks, formatter, states, limits, .. } = scope;
         let info = RouteInfo {
             pattern: pattern.map(Into::into),
             parameters: pattern.map(parameters).unwrap_or_default(),
-            state,
+            states,
             body_limit: limits.body,
         };
         self.endpoints.push(Endpoint {
@@ -181,6 +182,7 @@ impl Table {
             middleware,
             catchers,
             refusal_hooks,
+            formatter,
             limits,
         });
         EndpointId(self.endpoints.len() - 1)
@@ -208,10 +210,14 @@ impl Table {
         &self.endpoints[index].info
     }
 
-    /// The pattern of each endpoint, in the order of their indices. A fallback has none.
+    /// The pattern of each endpoint, in the order of their indices. That for unknown paths has none.
     /// Its `len()` is the number of endpoints.
     pub fn patterns(&self) -> impl ExactSizeIterator<Item = Option<&str>> {
         self.endpoints.iter().map(|endpoint| endpoint.info.pattern.as_deref())
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = EndpointId> {
+        (0..self.endpoints.len()).map(EndpointId)
     }
 
     pub fn limits(&self, id: EndpointId) -> &RouteLimits {
@@ -228,17 +234,26 @@ impl Table {
     ///
     /// It is called on the event loop, which is why `Router::on_refusal` forbids hooks to block.
     pub fn run_refusal_hooks(&self, request: &Request, response: &mut Response) {
-        let index = request.route_index().unwrap_or_else(|| self.lookup(request).0);
-        for hook in &self.endpoints[index].refusal_hooks {
+        for hook in &self.endpoint_of(request).refusal_hooks {
             if let Err(panic) = catch_panic(|| hook(request, response.headers_mut())) {
                 logging::error!("a hook for refusals {}", panic.escape_debug());
             }
         }
     }
 
+    /// The formatter for a refusal of `request`, or of a request whose head could not be read.
+    pub fn formatter(&self, request: Option<&Request>) -> Option<&Formatter> {
+        let unknown = &self.endpoints[NOT_FOUND.0];
+        request.map_or(unknown, |request| self.endpoint_of(request)).formatter.as_ref()
+    }
+
+    fn endpoint_of(&self, request: &Request) -> &Endpoint {
+        &self.endpoints[request.route_index().unwrap_or_else(|| self.lookup(request).0)]
+    }
+
     /// Runs the middleware and the handler. It does not panic.
     pub fn run(&self, id: EndpointId, request: &mut Request) -> Response {
-        let Endpoint { middleware, handler, catchers, .. } = &self.endpoints[id.0];
-        Next { middleware, handler, catchers }.run(request)
+        let Endpoint { middleware, handler, catchers, formatter, .. } = &self.endpoints[id.0];
+        Next { middleware, handler, catchers, formatter: formatter.as_ref() }.run(request)
     }
 }

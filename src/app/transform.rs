@@ -2,8 +2,9 @@
 
 use std::io::{self, Cursor, Read, Write};
 
-use super::body::{Body, Reader, Writer};
+use super::body::{Body, Reader};
 use super::error::Result;
+use super::writer::Writer;
 
 /// Gets each piece of a body and then `None`, and appends what is to be sent in their place.
 pub(super) trait Transform: FnMut(Option<&[u8]>, &mut Vec<u8>) -> Result<()> {}
@@ -23,7 +24,7 @@ pub(super) fn apply(body: Body, mut transform: impl Transform + Send + 'static) 
         Body::Shared(bytes) => whole(&bytes),
         Body::Reader(reader, _) => Ok(Pulled::body(reader, length, transform)),
         Body::File(file) => Ok(Pulled::body(file, length, transform)),
-        Body::Writer(writer) => Ok(Body::Writer(Writer::new(move |output| {
+        Body::Writer(writer) => Ok(Body::Writer(Writer::unbuffered(move |output| {
             let mut pushed = Pushed { transform, buffer: Vec::new(), output };
             writer.run(&mut pushed)?;
             Ok(pushed.pass(None)?)
@@ -83,7 +84,7 @@ impl<R: Read, T: Transform> Read for Pulled<R, T> {
 struct Pushed<'a, T> {
     transform: T,
     buffer: Vec<u8>,
-    output: &'a mut dyn Write,
+    output: &'a mut (dyn Write + Send),
 }
 
 impl<T: Transform> Pushed<'_, T> {

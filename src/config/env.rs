@@ -13,7 +13,7 @@ use super::parse::{
 use super::platform::{Platform, is_container_init};
 use super::proxies::TrustedProxies;
 use super::settings::{Config, Secret};
-use crate::logging::warn;
+use crate::logging::{LogFormat, warn};
 
 /// Not a setting: in a reload, the old process describes its listeners to the new one in this.
 pub(crate) const HANDOVER_VARIABLE: &str = "LAMEDUCK_HANDOVER";
@@ -87,6 +87,8 @@ fn set(config: &mut Config, name: &str, value: &str) -> Parsed<()> {
         "LAMEDUCK_HEADER_TIMEOUT" => config.timeouts.header = duration(value)?,
         "LAMEDUCK_STALL_TIMEOUT" => config.timeouts.stall = duration(value)?,
         "LAMEDUCK_IDLE_TIMEOUT" => config.timeouts.idle = duration(value)?,
+        // It is `Logger` that acts on this.
+        "LAMEDUCK_LOG" => _ = LogFormat::parse(value)?,
         "LAMEDUCK_TOKEN" => config.token = Some(Secret(value.into())),
         "LAMEDUCK_TRUSTED_PROXIES" => {
             let proxies = optional(value, |list| Ok(TrustedProxies::new([list])))?;

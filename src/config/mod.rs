@@ -13,6 +13,7 @@ mod platform;
 mod proxies;
 mod settings;
 mod signal;
+mod summary;
 mod timing;
 
 pub(crate) use address::Address;

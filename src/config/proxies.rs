@@ -1,5 +1,6 @@
 //! The proxies that are trusted to report a client's address.
 
+use std::fmt;
 use std::net::IpAddr;
 
 /// The value of `LAMEDUCK_TRUSTED_PROXIES`.
@@ -49,6 +50,14 @@ impl TrustedProxies {
             "LAMEDUCK_TRUSTED_PROXIES has an entry, number {number}, that is not an address or a \
              range; write 10.0.0.0/8, ::1 or unix"
         ))
+    }
+}
+
+impl fmt::Display for TrustedProxies {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ranges = self.ranges.iter().map(|range| format!("{}/{}", range.network, range.prefix));
+        let entries = Vec::from_iter(ranges.chain(self.unix_peers.then(|| "unix".into())));
+        if entries.is_empty() { f.write_str("off") } else { f.write_str(&entries.join(",")) }
     }
 }
 

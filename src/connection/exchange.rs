@@ -6,9 +6,9 @@
 //!                                            AwaitingBuiltin ──┘
 //! ```
 //!
-//! A refusal leads to `Answered` from any state before it. A protocol calls `poll` and does what that
-//! asks for, until it has been given the response. It then calls `start_body`, and `poll_body` until
-//! the body has ended. It may call `end` at any point.
+//! A refusal leads through `Refusing` to `Answered`, from any state before that. A protocol calls
+//! `poll` and does what that asks for, until it has been given the response. It then calls
+//! `start_body`, and `poll_body` until the body has ended. It may call `end` at any point.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -24,6 +24,7 @@ use super::job::{Job, JobId, Outcome};
 use super::limit::Limit;
 use super::pipe::Pipe;
 use super::protocol::Upgrade;
+use super::refusal::Refusal;
 use super::rejections::{
     CLIENT_GAVE_UP, HANDLER_TIMED_OUT, NO_MEMORY, QUEUE_FULL, QUEUE_TIMED_OUT, ROUTE_FULL,
     STARTING, STOPPING, TOO_MANY_WATCHERS,
@@ -78,6 +79,8 @@ enum State {
         head: Option<Box<Request>>,
     },
     AwaitingBuiltin(Box<dyn Fn() -> Option<Response> + Send>),
+    /// The server refuses the request, and the app's formatter may be making the response.
+    Refusing(Box<Refusal>),
     /// The response is made, and the protocol has yet to take it.
     Answered(Response),
     Sending(Source),
@@ -246,7 +249,7 @@ impl Exchange {
         // Closing frees the memory of whatever was pipelined behind the request. After a timeout, it
         // bounds how many running handlers one connection can leave behind.
         self.must_close |= matches!(rejection, NO_MEMORY | HANDLER_TIMED_OUT | TOO_MANY_WATCHERS);
-        State::Answered(context.site.refusal(rejection, request))
+        State::Refusing(Refusal::new(rejection, request, context))
     }
 
     fn take_state(&mut self) -> State {
@@ -273,6 +276,10 @@ impl Exchange {
                 }
                 None => State::AwaitingBuiltin(answer),
             },
+            other => other,
+        };
+        let state = match state {
+            State::Refusing(it) => it.poll(context).map_or_else(State::Refusing, State::Answered),
             other => other,
         };
         let need = match state {
@@ -498,7 +505,8 @@ impl Exchange {
             State::AwaitingRoutes(..)
             | State::Receiving(..)
             | State::Received(..)
-            | State::AwaitingBuiltin(_) => None,
+            | State::AwaitingBuiltin(_)
+            | State::Refusing(_) => None,
         };
         if job.is_some() || self.clean_up.is_some() {
             let ending = Ending::new(is_complete, self.body_bytes.saturating_sub(unsent as u64));
@@ -558,7 +566,7 @@ impl Exchange {
             State::AwaitingRoutes(..) | State::Received(..) => (WorkKind::Queued, None),
             State::Handling { ticket, .. } => (WorkKind::Running, *ticket),
             State::AwaitingBuiltin(_) => (WorkKind::Idle, None),
-            State::Answered(_) | State::Sending(_) => {
+            State::Refusing(_) | State::Answered(_) | State::Sending(_) => {
                 (self.schedule.map_or(WorkKind::Sending, Schedule::work_kind), None)
             }
         };

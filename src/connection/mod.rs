@@ -27,6 +27,7 @@ mod limit;
 mod output;
 mod pipe;
 mod protocol;
+mod refusal;
 pub(crate) mod rejections;
 mod remains;
 mod schedule;

@@ -10,9 +10,10 @@ use super::limit::Limit;
 use super::protocol::Protocols;
 use super::subscribers::Subscribers;
 use super::warnings::Warnings;
-use crate::app::{EndpointId, Rejection, Request, Response, Table};
+use crate::app::{EndpointId, Request, Response, Table};
 use crate::config::{Limits, TrustedProxies};
 use crate::lifecycle::{Observer, ShutdownView, State};
+use crate::logging::BackgroundQueue;
 use crate::os::ListenerRole;
 use crate::runtime::ConcurrencyLimit;
 
@@ -33,6 +34,8 @@ pub(crate) struct Site {
     pub(super) trusted_proxies: TrustedProxies,
     pub(super) builtins: Builtins,
     pub(super) observer: Option<Arc<dyn Observer>>,
+    /// Runs the app's formatter for refusals. It is made for the first of them.
+    pub(super) formatter_queue: OnceLock<BackgroundQueue>,
     role: ListenerRole,
     routes: OnceLock<Table>,
 }
@@ -71,6 +74,7 @@ impl Site {
             subscribers: Subscribers::new(budget.clone()),
             watchers: Limit::new(limits.connections.div_ceil(2)),
             early_requests: Limit::new(limits.queued),
+            formatter_queue: OnceLock::new(),
             routes: OnceLock::new(),
             role: setup.role,
             warnings: setup.warnings,
@@ -106,15 +110,6 @@ impl Site {
         let table = self.table();
         let limit = |&id: &usize| ConcurrencyLimit { id, places: table.concurrency_limits()[id] };
         table.limits(endpoint).concurrency.iter().map(limit).collect()
-    }
-
-    /// The response that refuses `request`, with the headers that the app adds to refusals.
-    pub(super) fn refusal(&self, rejection: Rejection, request: Option<&Request>) -> Response {
-        let mut response = rejection.response();
-        if let (Some(routes), Some(request)) = (self.routes(), request) {
-            routes.run_refusal_hooks(request, &mut response);
-        }
-        response
     }
 }
 

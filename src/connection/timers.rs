@@ -19,7 +19,7 @@ pub(crate) enum Timer {
     Body,
     /// For the client to take what has been written.
     Delivery,
-    /// For the end of start-up, a place in a route's limit, or a worker.
+    /// For the end of start-up, a place in a route's limit, a worker, or the formatter of a refusal.
     Queue,
     /// For a handler whose route has a timeout.
     Handler,

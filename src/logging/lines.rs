@@ -1,14 +1,13 @@
 //! The logging macros, and the code that passes their lines to the logger or to stderr.
 
-use std::fmt::Arguments;
-use std::io::{self, Write};
 use std::panic::Location;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
+use log::kv::{ToValue, Value};
 use log::{Level, LevelFilter, Record};
 
+use super::logger::Logger;
 use super::queue::BackgroundQueue;
 use crate::sync::catch_panic;
 
@@ -17,8 +16,8 @@ const CAPACITY: usize = 4096;
 
 static QUEUE: OnceLock<BackgroundQueue> = OnceLock::new();
 
-/// Guards no other data, so relaxed ordering is enough.
-static STDERR_ALLOWED: AtomicBool = AtomicBool::new(false);
+/// Takes the lines while the app has installed no logger.
+static FALLBACK: OnceLock<Logger> = OnceLock::new();
 
 macro_rules! line_ {
     ($level:ident, $($format:tt)+) => {
@@ -46,53 +45,72 @@ macro_rules! debug {
     ($($format:tt)+) => { $crate::logging::line!(Debug, $($format)+) };
 }
 
-/// Like [`error!`], for a thread that is running a handler. It calls the logger itself, so that the
-/// line keeps the request's context and its place among the handler's own lines.
-macro_rules! error_in_handler {
-    ($($format:tt)+) => {
-        if $crate::logging::is_enabled(::log::Level::Error) {
-            $crate::logging::log_directly(::log::Level::Error, module_path!(), format!($($format)+));
-        }
-    };
+pub(crate) use {debug, error, info, line_ as line, warning};
+
+/// The key-values of a line.
+pub(crate) type Fields = Vec<(&'static str, FieldValue)>;
+
+/// A value that can wait in the queue.
+pub(crate) enum FieldValue {
+    Text(String),
+    Count(u64),
+    Number(f64),
+    Flag(bool),
 }
 
-pub(crate) use {debug, error, error_in_handler, info, line_ as line, warning};
+impl ToValue for FieldValue {
+    fn to_value(&self) -> Value<'_> {
+        match self {
+            Self::Text(text) => text.to_value(),
+            Self::Count(count) => count.to_value(),
+            Self::Number(number) => number.to_value(),
+            Self::Flag(flag) => flag.to_value(),
+        }
+    }
+}
 
-/// Has the library's lines written to stderr for as long as no logger is installed, unless
-/// `RUST_LOG` is set. Only `run` calls this.
-pub(crate) fn use_stderr_if_no_logger() {
-    STDERR_ALLOWED.store(std::env::var_os("RUST_LOG").is_none(), Ordering::Relaxed);
+struct Line {
+    time: SystemTime,
+    level: Level,
+    module: &'static str,
+    location: &'static Location<'static>,
+    text: String,
+    fields: Fields,
+}
+
+/// Gives the library's lines to `logger` for as long as none is installed. Only `run` calls this.
+pub(crate) fn use_if_no_logger(logger: Logger) {
+    FALLBACK.get_or_init(|| logger);
 }
 
 /// `log` does not say whether a logger is installed, but its level is off until one is.
-fn uses_stderr() -> bool {
-    STDERR_ALLOWED.load(Ordering::Relaxed) && log::max_level() == LevelFilter::Off
+pub(crate) fn has_logger() -> bool {
+    log::max_level() != LevelFilter::Off
+}
+
+fn fallback() -> Option<&'static Logger> {
+    FALLBACK.get().filter(|_| !has_logger())
 }
 
 pub(crate) fn is_enabled(level: Level) -> bool {
-    let most_verbose = if uses_stderr() { LevelFilter::Info } else { log::max_level() };
-    level <= log::STATIC_MAX_LEVEL && level <= most_verbose
+    level <= log::STATIC_MAX_LEVEL
+        && level <= fallback().map_or_else(log::max_level, Logger::max_level)
 }
 
 /// Queues a line for the logger. If the queue is full, the line is dropped and counted.
 #[track_caller]
 pub(crate) fn enqueue(level: Level, module: &'static str, text: String) {
-    let location = Location::caller();
-    let queue = QUEUE.get_or_init(|| BackgroundQueue::new("lameduck-log", CAPACITY));
-    queue.push(move || {
-        write(level, module, location, format_args!("{text}"));
-        report_dropped(queue);
-    });
+    Line::new(level, module, text, Fields::new()).enqueue();
 }
 
-/// Calls the logger on this thread, and survives its panic.
+/// For a thread that runs the app's code. It calls the app's logger itself, and survives its panic.
 #[track_caller]
-pub(crate) fn log_directly(level: Level, module: &'static str, text: String) {
-    if uses_stderr() {
-        enqueue(level, module, text);
+pub(crate) fn log_directly(level: Level, module: &'static str, text: String, fields: Fields) {
+    let line = Line::new(level, module, text, fields);
+    if fallback().is_some() {
+        line.enqueue();
     } else {
-        let location = Location::caller();
-        let _ = catch_panic(|| write(level, module, location, format_args!("{text}")));
+        let _ = catch_panic(|| line.write());
     }
 }
 
@@ -107,24 +125,37 @@ fn report_dropped(queue: &BackgroundQueue) {
     let dropped = queue.take_dropped();
     if dropped > 0 && is_enabled(Level::Warn) {
         let text = format!("{dropped} log lines were dropped because the logger did not keep up");
-        write(Level::Warn, module_path!(), Location::caller(), format_args!("{text}"));
+        Line::new(Level::Warn, module_path!(), text, Fields::new()).write();
     }
 }
 
-fn write(level: Level, module: &'static str, at: &'static Location<'_>, text: Arguments<'_>) {
-    if uses_stderr() {
-        // One write, so that the line is not interleaved with those of other processes.
-        let _ = io::stderr().write_all(format!("[{level:<5} lameduck] {text}\n").as_bytes());
-        return;
+impl Line {
+    #[track_caller]
+    fn new(level: Level, module: &'static str, text: String, fields: Fields) -> Self {
+        Self { time: SystemTime::now(), level, module, location: Location::caller(), text, fields }
     }
-    log::logger().log(
-        &Record::builder()
-            .level(level)
-            .target(module)
-            .module_path_static(Some(module))
-            .file_static(Some(at.file()))
-            .line(Some(at.line()))
-            .args(text)
-            .build(),
-    );
+
+    fn enqueue(self) {
+        let queue = QUEUE.get_or_init(|| BackgroundQueue::new("lameduck-log", CAPACITY));
+        queue.push(move || {
+            self.write();
+            report_dropped(queue);
+        });
+    }
+
+    fn write(&self) {
+        let log = |record: &Record<'_>| match fallback() {
+            Some(logger) => logger.log_at(self.time, record),
+            None => log::logger().log(record),
+        };
+        log(&Record::builder()
+            .level(self.level)
+            .target(self.module)
+            .module_path_static(Some(self.module))
+            .file_static(Some(self.location.file()))
+            .line(Some(self.location.line()))
+            .key_values(&self.fields)
+            .args(format_args!("{}", self.text))
+            .build());
+    }
 }

@@ -5,12 +5,16 @@
 //! background thread hands them to the logger. Use [`error!`], [`warn!`], [`info!`] and [`debug!`]
 //! from here as you would those of `log`.
 
+mod format;
 mod lines;
+mod logger;
 mod queue;
 
+pub(crate) use format::LogFormat;
 #[allow(unused_imports, reason = "not every feature set uses every level")]
 pub(crate) use lines::{
-    debug, enqueue, error, error_in_handler, flush, info, is_enabled, line, log_directly,
-    use_stderr_if_no_logger, warning as warn,
+    FieldValue, debug, enqueue, error, flush, has_logger, info, is_enabled, line, log_directly,
+    use_if_no_logger, warning as warn,
 };
+pub use logger::Logger;
 pub(crate) use queue::BackgroundQueue;

@@ -29,12 +29,15 @@ impl BackgroundQueue {
         Self { thread_name, sender, unstarted, dropped: AtomicUsize::new(0) }
     }
 
-    /// Queues `call` and returns at once. If the queue is full, the call is dropped and counted.
-    pub fn push(&self, call: impl FnOnce() + Send + 'static) {
-        if self.sender.try_send(Box::new(call)).is_err() {
+    /// Queues `call` and returns at once. If the queue is full, the call is dropped and counted,
+    /// and this returns false.
+    pub fn push(&self, call: impl FnOnce() + Send + 'static) -> bool {
+        let is_queued = self.sender.try_send(Box::new(call)).is_ok();
+        if !is_queued {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
         self.start_thread();
+        is_queued
     }
 
     /// Makes `call` after those that are queued, and returns its result. Returns `None` if it

@@ -16,6 +16,7 @@
 //! A scrape reads the values that the app has pushed. It runs none of the app's code, except what is
 //! given to [`Metrics::include`].
 
+mod labeled;
 mod lifecycle;
 mod local;
 mod outside;
@@ -24,9 +25,9 @@ mod requests;
 mod server;
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::{fmt, io};
 
 use prometheus::core::Collector;
@@ -35,6 +36,7 @@ use prometheus::{HistogramOpts, Opts, Registry};
 
 use crate::config::invalid;
 use crate::sync::lock;
+pub use labeled::Labeled;
 pub(crate) use lifecycle::LifecycleSeries;
 pub(crate) use page::Page;
 pub(crate) use server::attach;
@@ -42,15 +44,17 @@ pub(crate) use server::attach;
 /// Where an app makes its series. [`Lifecycle::metrics`](crate::Lifecycle::metrics) has it.
 ///
 /// A series is a name with fixed labels, made once and kept as a handle. Series may share a name if
-/// they have the same type, help and label names, and differ in a label's value.
+/// they have the same type, help and label names, and differ in a label's value. For values that are
+/// known only at run time, see [`Labeled`]. Clones share the series.
+#[derive(Clone)]
 pub struct Metrics {
     registry: Registry,
     /// Each name that a line of the page may begin with, and the family that uses it. The registry
     /// does not notice two families that use one name, and Prometheus would misread the page.
-    names: Mutex<HashMap<String, (String, MetricType)>>,
+    names: Arc<Mutex<HashMap<String, (String, MetricType)>>>,
     /// The consumers that GoAway told, and those that it did not.
-    notices: [AtomicUsize; 2],
-    outside: outside::OutsideRegistries,
+    notices: Arc<[AtomicUsize; 2]>,
+    outside: Arc<outside::OutsideRegistries>,
 }
 
 /// A count that only rises. Clones share it.
@@ -69,9 +73,9 @@ impl Metrics {
     pub(crate) fn new() -> Self {
         Self {
             registry: Registry::new(),
-            names: Mutex::default(),
-            notices: Default::default(),
-            outside: Default::default(),
+            names: Arc::default(),
+            notices: Arc::default(),
+            outside: Arc::default(),
         }
     }
 
@@ -165,7 +169,7 @@ impl Metrics {
     pub(crate) fn show(&self, page: &mut Page) {
         let help = "Consumers that GoAway told of the drain, or could not tell.";
         let mut notices = page.counter("lameduck_goaway_notices_total", help);
-        for (outcome, count) in ["told", "untold"].into_iter().zip(&self.notices) {
+        for (outcome, count) in ["told", "untold"].into_iter().zip(&*self.notices) {
             notices.value(&[("outcome", outcome)], count.load(Relaxed) as f64);
         }
         page.extend(self.registry.gather());

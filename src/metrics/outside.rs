@@ -1,4 +1,4 @@
-//! The text of registries that the app already has.
+//! The series that come from outside: those of registries that the app already has, and the process's.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -48,6 +48,8 @@ impl OutsideRegistries {
                 Err(fault) => self.warn("/metrics leaves out a registry that failed", &fault),
             }
         }
+        #[cfg(target_os = "linux")]
+        page.push_str(&process_series(page));
     }
 
     /// A page that has one name twice is not valid. Comments are left out too, since OpenMetrics ends
@@ -70,6 +72,19 @@ impl OutsideRegistries {
     fn warn(&self, cause: &'static str, detail: &str) {
         self.warnings.warn(cause, detail.escape_debug(), Instant::now());
     }
+}
+
+/// `process_cpu_seconds_total` and its like, unless the app has put them on the page itself.
+#[cfg(target_os = "linux")]
+fn process_series(page: &str) -> String {
+    use prometheus::core::Collector;
+
+    let taken: HashSet<_> = page.lines().filter_map(name_in).collect();
+    let mut families = prometheus::process_collector::ProcessCollector::for_self().collect();
+    families.retain(|family| !taken.contains(family.name()));
+    let mut process = super::Page::default();
+    process.extend(families);
+    process.into_text()
 }
 
 /// The name in a sample, a `HELP` line or a `TYPE` line.

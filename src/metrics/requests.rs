@@ -89,17 +89,26 @@ impl RequestSeries {
     /// It must be called before the first request is routed.
     pub fn learn_routes(&self, routes: &Table) {
         self.labels.get_or_init(|| {
-            routes
-                .patterns()
-                .flatten()
-                .for_each(|pattern| self.start_at_zero(pattern, StatusCode::OK));
+            for endpoint in routes.endpoints() {
+                let Some(pattern) = &routes.route(endpoint.index()).pattern else { continue };
+                self.start_at_zero(pattern, StatusCode::OK);
+                if routes.limits(endpoint).timeout.is_some() {
+                    self.requests
+                        .with_label_values(&[pattern, StatusCode::GATEWAY_TIMEOUT.as_str()]);
+                }
+            }
             routes.patterns().map(|pattern| pattern.unwrap_or(UNMATCHED).into()).collect()
         });
     }
 
-    /// `rate` misses what a series counted before its first scrape, so the likeliest ones exist early.
+    /// `rate` misses what a series counted before its first scrape, so the likeliest ones exist early,
+    /// and so do those that an alert looks at.
     fn start_at_zero(&self, route: &str, usual_status: StatusCode) {
-        self.requests.with_label_values(&[route, usual_status.as_str()]);
+        for status in
+            [usual_status, StatusCode::INTERNAL_SERVER_ERROR, StatusCode::SERVICE_UNAVAILABLE]
+        {
+            self.requests.with_label_values(&[route, status.as_str()]);
+        }
         self.durations.with_label_values(&[route]);
         self.clients_left.with_label_values(&[route]);
     }

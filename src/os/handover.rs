@@ -13,6 +13,8 @@
 
 use std::os::fd::RawFd;
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
 /// The old process stops accepting.
 pub(super) const TAKE_OVER: u8 = b'y';
 
@@ -62,22 +64,25 @@ pub(super) struct Offer {
 impl Offer {
     /// `channel=FD:INODE&listener=FD:INODE:OWNER:PURPOSE&…`, encoded as a form.
     pub fn encode(&self) -> String {
-        let mut form = form_urlencoded::Serializer::new(String::new());
-        form.append_pair("channel", &format!("{}:{}", self.channel.fd, self.channel.inode));
+        let pair = |key: &str, value: String| {
+            format!("{key}={}", utf8_percent_encode(&value, NON_ALPHANUMERIC)).replace("%20", "+")
+        };
+        let mut form = vec![pair("channel", format!("{}:{}", self.channel.fd, self.channel.inode))];
         for OfferedListener { descriptor, owner, purpose } in &self.listeners {
             let Descriptor { fd, inode } = descriptor;
             let owner =
                 OWNERS.iter().find(|(known, _)| known == owner).map_or("", |(_, name)| name);
-            form.append_pair("listener", &format!("{fd}:{inode}:{owner}:{purpose}"));
+            form.push(pair("listener", format!("{fd}:{inode}:{owner}:{purpose}")));
         }
-        form.finish()
+        form.join("&")
     }
 
     pub fn decode(text: &str) -> Option<Self> {
         let (mut channel, mut listeners) = (None, Vec::new());
-        for (key, value) in form_urlencoded::parse(text.as_bytes()) {
+        for (key, value) in text.replace('+', " ").split('&').filter_map(|it| it.split_once('=')) {
+            let value = percent_decode_str(value).decode_utf8_lossy();
             let mut fields = value.splitn(4, ':');
-            match &*key {
+            match key {
                 "channel" => channel = Some(decode_descriptor(&mut fields)?),
                 "listener" => {
                     let descriptor = decode_descriptor(&mut fields)?;

@@ -22,7 +22,7 @@ const NO_IP_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr:
 /// ```no_run
 /// use lameduck::{Config, Lifecycle, Report, Router, Server};
 ///
-/// fn main() -> std::io::Result<Report> {
+/// fn main() -> lameduck::Result<Report> {
 ///     let config = Config::from_env()?;
 ///     let life = Lifecycle::new(&config);
 ///     life.drain_on_signals()?;
@@ -107,6 +107,7 @@ impl Server {
         let features = crate::features(config, life, local_addr, has_admin)?;
 
         let running = Arc::new(RunningServer::start(listeners, features, config, life)?);
+        logging::info!("settings: {}", config.summary(&running.app.site.limits));
         for (role, address) in &addresses {
             let scheme = match (address, role) {
                 (Address::Tcp(_), ListenerRole::App) if config.tls.cert.is_some() => "https://",

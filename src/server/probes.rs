@@ -8,7 +8,7 @@ use http::{HeaderName, HeaderValue, Method, StatusCode};
 
 use super::builtins::method_not_allowed;
 use super::watch::Watchers;
-use crate::app::{Request, Response};
+use crate::app::{Request, Response, decode_field, encoded_pairs};
 use crate::config::Probe;
 use crate::connection::{Builtin, Connection, Warnings};
 use crate::lifecycle::{Check, Lifecycle, ShutdownView, State};
@@ -45,9 +45,8 @@ impl Probes {
             return method_not_allowed("GET, HEAD, OPTIONS");
         }
         let (mut verbose, mut excluded) = (false, Vec::new());
-        for (name, value) in
-            form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes())
-        {
+        for (name, value) in encoded_pairs(request.uri().query().unwrap_or_default().as_bytes()) {
+            let [name, value] = [name, value].map(|text| decode_field(text).unwrap_or_default());
             match &*name {
                 "watch" if probe == Probe::Readiness && request.method() == Method::GET => {
                     return Builtin::Watch(watchers.add());

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use http::Method;
 use http::header::CONTENT_TYPE;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::jar::Jar;
 use crate::app::{Body, Peer, Request, Response, RouteInfo, Router, Table};
@@ -84,7 +85,10 @@ impl Client {
     ///
     /// As [`post`](Self::post) does.
     pub fn post_form(&self, target: &str, fields: &[(&str, &str)]) -> http::Response<Vec<u8>> {
-        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+        let pairs =
+            fields.iter().map(|(name, value)| format!("{}={}", encode(name), encode(value)));
+        let form = Vec::from_iter(pairs).join("&");
         self.post_typed(target, "application/x-www-form-urlencoded", form.into())
     }
 

@@ -8,8 +8,8 @@
 //! OpenTelemetry's attributes for an HTTP server, without the query. It lasts until the response
 //! has been sent. A 5xx marks it as failed, and so does a finite response that was cut.
 //!
-//! Its `request.id` is the request's `X-Request-Id`, or a random one. The handler and the response
-//! get that header too.
+//! Its `request.id` is [`Request::id`](crate::Request::id). The handler and the response get that
+//! as `X-Request-Id` too.
 
 #[cfg(feature = "fleet")]
 mod calls;

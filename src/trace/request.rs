@@ -9,9 +9,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use tracing::Span;
 use tracing::field::Empty;
 
+use crate::app::REQUEST_ID;
 use crate::{Next, Request, Response, Result};
 
-const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 
@@ -30,9 +30,9 @@ pub trait Propagator: Send + Sync + 'static {
 ///
 /// # Errors
 ///
-/// A 500 if the system has no random numbers for the request's id.
+/// None of its own: the result is what [`Router::wrap`](crate::Router::wrap) takes.
 pub fn requests(request: &mut Request, next: Next<'_>) -> Result<Response> {
-    run(request, next, None)
+    Ok(run(request, next, None))
 }
 
 /// Like [`requests`], for an app that exports its spans: `propagator` makes each a child of the
@@ -41,7 +41,7 @@ pub fn requests_with(
     propagator: impl Propagator,
 ) -> impl Fn(&mut Request, Next<'_>) -> Result<Response> + Send + Sync + 'static {
     let propagator: Arc<dyn Propagator> = Arc::new(propagator);
-    move |request, next| run(request, next, Some(Arc::clone(&propagator)))
+    move |request, next| Ok(run(request, next, Some(Arc::clone(&propagator))))
 }
 
 /// Adds the trace and the id of the request that this thread is handling to the headers of a call.
@@ -70,12 +70,8 @@ thread_local! {
     static CURRENT: RefCell<Option<Context>> = const { RefCell::new(None) };
 }
 
-fn run(
-    request: &mut Request,
-    next: Next<'_>,
-    propagator: Option<Arc<dyn Propagator>>,
-) -> Result<Response> {
-    let request_id = request_id(request)?;
+fn run(request: &mut Request, next: Next<'_>, propagator: Option<Arc<dyn Propagator>>) -> Response {
+    let request_id = request.id_header();
     request.headers_mut().insert(REQUEST_ID, request_id.clone());
     let trace_headers = trace_headers(request.headers());
     let span = request_span(request);
@@ -93,18 +89,7 @@ fn run(
         response
     });
     response.headers_mut().insert(REQUEST_ID, request_id);
-    Ok(close_at_end(span, response))
-}
-
-/// The caller's id, if it is short and plain enough for a log.
-fn request_id(request: &Request) -> Result<HeaderValue> {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:=+/@".contains(byte);
-    match request.headers().get(REQUEST_ID) {
-        Some(id) if (1..=128).contains(&id.len()) && id.as_bytes().iter().all(is_plain) => {
-            Ok(id.clone())
-        }
-        _ => Ok(format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?).try_into()?),
-    }
+    close_at_end(span, response)
 }
 
 /// The headers of W3C Trace Context. There are none unless `traceparent` is valid.

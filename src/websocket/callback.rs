@@ -76,7 +76,7 @@ fn is_closed_socket(error: &Error) -> bool {
 
 /// As with a response, the client is told only what the app has meant for it.
 fn close_after(error: &Error, sender: &Sender) {
-    if error.is_internal() {
+    if error.is_worth_logging() {
         logging::error!("a WebSocket's callback failed: {}", error.to_string().escape_debug());
     }
     let (status, message) = error.for_client();

@@ -36,8 +36,7 @@ fn greets_with(name: &str, dependency: &str) {
         .find(|addr: &std::net::SocketAddr| std::net::TcpListener::bind(addr).is_ok())
         .unwrap();
     let mut command = Command::new(target.join("debug").join(name));
-    // With `RUST_LOG` unset, `run` writes its own lines.
-    command.env("RUST_LOG", "info");
+    command.env("RUST_LOG", "off");
     let mut app = Process::spawn(
         command.env("LAMEDUCK_ADDR", addr.to_string()).env("LAMEDUCK_DRAIN_MIN", "0"),
     );
@@ -49,7 +48,7 @@ fn greets_with(name: &str, dependency: &str) {
     assert_eq!(app.log(), "", "the library prints nothing");
 
     let unasked = Process::spawn(command.env_remove("RUST_LOG"));
-    unasked.await_log("lameduck] listening on http://");
+    unasked.await_log("] listening on http://");
 }
 
 #[test]

@@ -184,3 +184,27 @@ fn a_redirect_keeps_a_users_text_inside_its_location() {
     assert_eq!(response.status(), 303);
     assert_eq!(response.headers()["location"], "/%C3%A9%20x?a=%20%0D%0ASet-Cookie:%20b");
 }
+
+#[test]
+fn a_writer_that_never_flushes_passes_each_token_of_a_live_stream_on() {
+    for is_transformed in [false, true] {
+        let (source, mut tokens) = io::pipe().unwrap();
+        let app = serve(Router::new().get("/", move |_| {
+            let mut source = source.try_clone()?;
+            let response = Response::writer(move |out| Ok(io::copy(&mut source, out).map(drop)?));
+            if !is_transformed {
+                return Ok(response);
+            }
+            response
+                .map_body(|piece, out| Ok(io::Write::write_all(out, piece.unwrap_or_default())?))
+        }));
+        let mut client = Client::connect(app.addr);
+        client.send_get("/").unwrap().head().unwrap();
+        for token in [b"one", b"two"] {
+            io::Write::write_all(&mut tokens, token).unwrap();
+            assert_eq!(client.chunk().unwrap().unwrap(), token);
+        }
+        drop(tokens);
+        assert_eq!(client.chunk().unwrap(), None);
+    }
+}

@@ -37,6 +37,8 @@ fn a_router_maps_an_error_type_once_for_handlers_and_middleware() {
         .get("/plain", |_| Err(ShopError::NotFound.into()))
         .get("/outermost", |_| Err(ShopError::Store(io::ErrorKind::NotFound.into()).into()))
         .get("/source", |_| Ok(Err(ShopError::NotFound).context("loading")?))
+        .get("/anyhow", |_| Err(anyhow::Error::from(ShopError::NotFound).into()))
+        .get("/chosen", |_| Err(busy().with_cause(ShopError::NotFound)))
         .get("/wrapped", |_| Err(io::Error::other(Error::from("x").into_std()).into()))
         .get("/other", |_| Err("other".into()))
         .get("/middleware", |_| unreachable!())
@@ -54,6 +56,8 @@ fn a_router_maps_an_error_type_once_for_handlers_and_middleware() {
         ("/plain", "404"),
         ("/outermost", "502"),
         ("/source", "404"),
+        ("/anyhow", "404"),
+        ("/chosen", "503"),
         ("/wrapped", "409"),
         ("/other", "500"),
         ("/middleware", "404"),
@@ -100,13 +104,14 @@ fn an_upload_that_is_too_large_is_a_413_through_anyhow_too() {
 }
 
 #[test]
-fn a_missing_state_hints_at_an_extra_arc() {
+fn a_state_is_found_whether_or_not_it_is_given_or_asked_for_in_an_arc() {
     use std::sync::Arc;
-    let routes = Router::new()
-        .get("/given", |req| Ok(Response::text(req.state::<u8>().unwrap_err().to_string())))
-        .get("/asked", |req| Ok(Response::text(req.state::<Arc<u16>>().unwrap_err().to_string())));
-    let client = Client::new(routes.state(Arc::new(1_u8)).state(1_u16)).unwrap();
-    for (path, hint) in [("/given", "leave that `Arc` out"), ("/asked", "inside the `Arc`")] {
-        assert!(str::from_utf8(client.get(path).body()).unwrap().contains(hint));
-    }
+    let both = |req: &mut lameduck::Request| {
+        Ok(Response::text(format!("{} {}", req.state::<u8>()?, req.state::<Arc<u8>>()?)))
+    };
+    let routes = (Router::new().get("/bare", both).state(1_u8))
+        .nest("/arc", Router::new().get("/", both).state(Arc::new(2_u8)));
+    let client = Client::new(routes).unwrap();
+    assert_eq!(client.get("/bare").body(), b"1 1");
+    assert_eq!(client.get("/arc").body(), b"2 2");
 }

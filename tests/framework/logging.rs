@@ -1,9 +1,11 @@
+use std::process::Command;
 use std::sync::Mutex;
 
-use lameduck::{Router, access_log};
+use lameduck::http::StatusCode;
+use lameduck::{Error, Router, access_log};
 
 use crate::{says, send, serve};
-use support::{App, alone, get};
+use support::{App, Process, alone, get};
 
 struct Recorder(Mutex<Vec<String>>);
 
@@ -43,15 +45,17 @@ fn take_lines(app: &App) -> Vec<String> {
 fn the_access_log_has_a_line_for_each_request_but_no_query_and_no_probe() {
     alone(|| {
         let app = logged_app();
-        send(app.addr, "GET /hello?token=secret", &["User-Agent: curl/8"], "");
+        send(app.addr, "GET /hello?token=secret", &["User-Agent: curl/8", "X-Request-Id: r1"], "");
         get(app.addr, "/readyz");
-        get(app.addr, "/nowhere");
+        let unknown = send(app.addr, "GET /nowhere", &["X-Request-Id: not plain"], "");
         let mut lines = take_lines(&app);
         lines.sort();
         let [hello, nowhere] = lines.try_into().unwrap();
         assert!(hello.starts_with(r#"lameduck::access: 127.0.0.1 GET "/hello" 200 "#), "{hello}");
-        assert!(hello.ends_with(r#"ms "curl/8""#) && !hello.contains("secret"), "{hello}");
+        assert!(hello.ends_with(r#"ms "curl/8" id=r1"#) && !hello.contains("secret"), "{hello}");
         assert!(nowhere.contains(r#""/nowhere" 404 "#), "{nowhere}");
+        let id = unknown.header("x-request-id").unwrap();
+        assert!(id.len() == 32 && nowhere.ends_with(id), "{nowhere}");
     });
 }
 
@@ -75,7 +79,7 @@ fn a_clients_control_characters_forge_no_log_line() {
             assert!(lines.len() >= 2 && lines.iter().all(is_plain), "{lines:?}");
         }
         send(app.addr, "GET /hello", &[r#"User-Agent: a" 500 "b"#], "");
-        assert!(take_lines(&app)[0].ends_with(r#" "a\" 500 \"b""#));
+        assert!(take_lines(&app)[0].contains(r#" "a\" 500 \"b" id="#));
     });
 }
 
@@ -100,7 +104,7 @@ fn a_streamed_body_is_logged_when_it_ends_and_says_if_it_was_aborted() {
         let app = serve(routes);
         get(app.addr, "/whole");
         let line = await_line("\"/whole\" 200 ");
-        let millis = line.split_once(" 200 ").unwrap().1.strip_suffix("ms \"-\"").unwrap();
+        let millis = line.split_once(" 200 ").unwrap().1.split_once("ms \"-\"").unwrap().0;
         assert!(millis.parse::<f64>().unwrap() >= 50.0, "{line}");
         assert!(support::Client::connect(app.addr).get("/fails").is_err());
         assert!(await_line("\"/fails\" 200 ").ends_with(" aborted after 0 bytes"));
@@ -108,13 +112,65 @@ fn a_streamed_body_is_logged_when_it_ends_and_says_if_it_was_aborted() {
 }
 
 #[test]
-fn likely_mistakes_in_a_router_get_a_warning_at_start_up() {
+fn every_5xx_is_logged_once_with_its_id_and_a_cause_that_the_client_does_not_see() {
     alone(|| {
         let _logger = logged_app();
-        let _app = serve(Router::new().get("/users/<int:id>", says("")).state(1_u8).state(2_u8));
-        assert!(await_line("/users/<int:id>").contains("/users/{id}"));
-        await_line("two states of the type u8");
+        let failure = |status| Error::new(StatusCode::from_u16(status).unwrap(), "public");
+        let routes = Router::new()
+            .get("/new", move |_| Err(failure(500)))
+            .get("/cause", move |_| Err(failure(503).with_cause("private")))
+            .get("/client", move |_| Err(failure(409).with_cause("private")))
+            .get("/caught", |_| Err(std::fmt::Error.into()))
+            .get("/response", |_| Ok(lameduck::Response::new(StatusCode::BAD_GATEWAY)))
+            .catch(move |_: &std::fmt::Error| Err(failure(502)))
+            .wrap(|req, next| Ok(next.run(req)));
+        let app = serve(routes);
+        for (path, logged) in [
+            ("/new", "public (500"),
+            ("/cause", "public: private (503"),
+            ("/client", "public: private (409"),
+            ("/caught", "public: an error occurred when formatting an argument (502"),
+            ("/response", "the app gave this status (502"),
+        ] {
+            let reply = send(app.addr, &format!("GET {path}"), &["X-Request-Id: r1"], "");
+            assert!(["public\n", ""].contains(&reply.text()), "{}", reply.text());
+            let mut lines = take_lines(&app);
+            lines.retain(|line| line.contains("GET /"));
+            let [line] = lines.try_into().unwrap();
+            assert!(line.ends_with(&format!("GET {path}: {logged}, id=r1)")), "{line}");
+        }
     });
+}
+
+#[test]
+fn run_logs_at_the_level_and_in_the_format_of_the_environment() {
+    let start = |variables: &[(&str, &str)]| {
+        let mut command = Command::new(support::example("hello"));
+        command.env("LAMEDUCK_ADDR", "127.0.0.1:0").env("LAMEDUCK_TOKEN", "hunter2");
+        Process::spawn(command.env("LAMEDUCK_TYPO", "1").envs(variables.iter().copied()))
+    };
+    let text = start(&[("RUST_LOG", "info"), ("LAMEDUCK_WORKERS", "7")]);
+    let settings = text.await_log("] settings: ");
+    assert!(settings.contains(" WORKERS=7 ") && settings.contains(" TOKEN=set "), "{settings}");
+    assert!(text.log().starts_with("[20") && !text.log().contains("hunter2"), "{}", text.log());
+
+    let mut json =
+        start(&[("RUST_LOG", "warn"), ("LAMEDUCK_LOG", "JSON"), ("LAMEDUCK_PLATFORM", "none")]);
+    json.await_log("LAMEDUCK_TYPO");
+    json.signal(support::Signal::KILL);
+    json.wait();
+    for line in json.log().lines() {
+        let line: serde_json::Value = serde_json::from_str(line).unwrap();
+        assert!(line["time"].is_string() && line["message"].is_string(), "{line}");
+        assert_eq!(line["level"], "WARN");
+    }
+
+    let mut wrong = start(&[("LAMEDUCK_LOG", "xml")]);
+    assert!(!wrong.wait().success());
+    assert_eq!(
+        wrong.await_log("Error: "),
+        "LAMEDUCK_LOG is not a format of logs; write text or json"
+    );
 }
 
 #[test]
@@ -131,6 +187,6 @@ fn the_access_log_has_the_status_that_the_client_got_when_its_handler_timed_out(
         assert_eq!(get(app.addr, "/slow").status, 504);
         drop(release);
         let line = await_line("\"/slow\" ");
-        assert!(line.contains("\"/slow\" 504 ") && line.ends_with("ms \"-\""), "{line}");
+        assert!(line.contains("\"/slow\" 504 ") && !line.contains("aborted"), "{line}");
     });
 }

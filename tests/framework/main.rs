@@ -2,6 +2,7 @@
 
 mod bodies;
 mod embedding;
+mod error_format;
 mod errors;
 mod handlers;
 mod input;

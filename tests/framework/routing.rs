@@ -199,6 +199,8 @@ fn a_conflict_is_reported_at_start_up_by_name() {
         (Router::new().nest("/a/{id}", one("/b/{id}")), &["/a/{id}/b/{id}", "`id`"]),
         (Router::new().nest("/a", fallback()).nest("/a", fallback()), &["fallback under /a/"]),
         (fallback().nest("/", fallback()), &["fallback under /"]),
+        (one("/a").state(1_u8).state(2_u8), &["two states of the type u8"]),
+        (one("/users/<int:id>"), &["/users/<int:id>", "/users/{id}"]),
     ] {
         let message = refusal(routes);
         assert!(names.iter().all(|name| message.contains(name)), "{message}");
@@ -322,4 +324,22 @@ fn a_hook_adds_headers_to_the_servers_own_refusals() {
     let refused = send(app.addr, "POST /", &[], "12345");
     assert_eq!((refused.status, refused.header("x-for")), (413, Some("/")));
     assert_eq!(send(app.addr, "POST /", &[], "1234").header("x-for"), None);
+}
+
+#[test]
+fn a_router_lists_its_routes_with_the_patterns_that_requests_see() {
+    let pattern = |req: &mut Request| Ok(Response::text(req.route().unwrap().to_owned()));
+    let orders = (Router::new().post("/", pattern).get("/", pattern).any("/{id}", pattern))
+        .with(|route| route.concurrency_limit(1));
+    let routes =
+        Router::new().get("/", pattern).nest("/v1/", Router::new().nest("/orders", orders));
+    let listed = routes.routes();
+    let names = listed.iter().map(|(method, path)| format!("{method:?} {path}"));
+    let expected =
+        ["Some(GET) /", "Some(GET) /v1/orders", "Some(POST) /v1/orders", "None /v1/orders/{id}"];
+    assert_eq!(Vec::from_iter(names), expected);
+    let app = serve(routes);
+    for (_, path) in listed {
+        assert_eq!(get(app.addr, &path.replace("{id}", "7")).text(), path);
+    }
 }

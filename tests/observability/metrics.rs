@@ -218,7 +218,9 @@ fn a_series_that_would_spoil_the_page_is_refused_by_name() {
     // The default limit would change as other tests start their servers, which share it.
     let app = App::start(config().max_connections(100), Router::new());
     add_own_series(&app.life);
-    let (before, metrics) = (scrape(app.admin), app.life.metrics());
+    let steady =
+        || Vec::from_iter(scrape(app.admin).into_iter().filter(|it| !it.0.starts_with("process_")));
+    let (before, metrics) = (steady(), app.life.metrics());
     let gauge = |name, help, labels| (name, metrics.gauge(name, help, labels).unwrap_err());
     let histogram = |name, labels, bounds| {
         (name, metrics.histogram(name, "Help.", labels, bounds).unwrap_err())
@@ -242,7 +244,7 @@ fn a_series_that_would_spoil_the_page_is_refused_by_name() {
     ] {
         assert!(error.to_string().contains(&format!("{name:?}")), "{error}");
     }
-    assert_eq!(scrape(app.admin), before);
+    assert_eq!(steady(), before);
 }
 
 #[test]
@@ -283,4 +285,59 @@ fn requests_in_flight_their_wait_and_clients_that_left_are_shown() {
     eventually("none is in flight", || in_flight() == 0.0);
     assert_eq!(value(r#"lameduck_client_left_total{route="/block"}"#), 1.0);
     assert!(value("lameduck_queue_wait_seconds_sum") >= 0.1);
+}
+
+#[test]
+fn the_series_that_alerts_read_exist_before_their_first_request() {
+    let routes = Router::new().get("/a", hello).get("/b", hello).with(|it| it.timeout(ms(100)));
+    let app = App::start(config(), routes);
+    let page = scrape(app.admin);
+    for (route, status) in [("/a", 500), ("/a", 503), ("/b", 504), ("unmatched", 503)] {
+        let series = format!(r#"lameduck_requests_total{{route="{route}",status="{status}"}}"#);
+        assert_eq!(page.get(&series), Some(&0.0), "{series}");
+    }
+}
+
+#[test]
+fn a_nested_fallback_such_as_a_folder_counts_under_its_prefix() {
+    let app = App::start(config(), Router::new().nest("/static", Router::new().fallback(hello)));
+    get(app.addr, "/static/css/site.css");
+    assert_eq!(requests(app.admin), [r#"{route="/static/{*fallback}",status="200"} 1"#]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_page_has_the_series_of_the_process_unless_the_app_has_made_its_own() {
+    let app = App::start(config(), Router::new());
+    app.life.metrics().gauge("process_open_fds", "Our own.", &[]).unwrap().set(-1.0);
+    let page = scrape(app.admin);
+    assert!(page["process_resident_memory_bytes"] > 0.0);
+    assert!(page.contains_key("process_cpu_seconds_total"));
+    assert_eq!(page["process_open_fds"], -1.0);
+}
+
+#[test]
+fn labels_take_their_values_at_run_time_and_their_series_are_bounded() {
+    let app = App::start(config(), Router::new());
+    let metrics = app.life.metrics();
+    let sold = metrics.labeled_counter("sold_total", "Sold.", ["a", "b"], 3).unwrap();
+    let long = "x".repeat(257);
+    for values in [[&*long, ""], ["12", "3"], ["1", "23"], ["\"\n", ""], ["4", "5"], ["12", "3"]] {
+        sold.with(values).add(1);
+    }
+    let page = scrape(app.admin).into_iter();
+    let shown = page.filter_map(|(it, n)| Some(format!("{} {n}", it.strip_prefix("sold_total")?)));
+    let expected = [
+        r#"{a="1",b="23"} 1"#,
+        r#"{a="12",b="3"} 2"#,
+        r#"{a="\"\n",b=""} 1"#,
+        r#"{a="other",b="other"} 2"#,
+    ];
+    assert_eq!(Vec::from_iter(shown), expected);
+
+    metrics.labeled_gauge("stock", "Stock.", ["a"], 1).unwrap().with(["x"]).set(4.0);
+    metrics.labeled_histogram("size", "Size.", ["a"], 1, &[1.0]).unwrap().with(["x"]).observe(2.0);
+    let page = scrape(app.admin);
+    assert_eq!([page[r#"stock{a="x"}"#], page[r#"size_sum{a="x"}"#]], [4.0, 2.0]);
+    assert!(metrics.labeled_histogram("bad", "Bad.", ["le"], 1, &[1.0]).is_err());
 }

@@ -13,7 +13,7 @@ use lameduck::{Config, Error, Lifecycle, Report, Request, Response, Result, Rout
 
 const LARGEST_FILE: u64 = 16 << 30;
 
-fn main() -> io::Result<Report> {
+fn main() -> Result<Report> {
     env_logger::init_from_env(env_logger::Env::new().default_filter_or("info"));
     let config = Config::from_env()?;
     let life = Lifecycle::new(&config);
