@@ -14,7 +14,7 @@ use http::{Extensions, HeaderMap, HeaderValue, Method, Uri, Version};
 use super::coding;
 use super::error::{Error, Result};
 use super::forwarded;
-use super::head::{Fields, Head};
+use super::head::Head;
 use super::path::normalize_uri;
 use super::peer::{Peer, Reservation, RouteInfo};
 use super::rejection::Rejection;
@@ -72,18 +72,6 @@ impl Request {
             route_index: self.route_index,
             own_id: Box::<str>::from(self.id()).into(),
             ..Self::new(self.head.clone(), self.peer.clone())
-        }
-    }
-
-    /// A request that came over no connection.
-    pub(crate) fn detached(request: http::Request<Vec<u8>>, peer: Arc<dyn Peer>) -> Self {
-        let (parts, body) = request.into_parts();
-        let http::request::Parts { method, uri, version, headers, extensions, .. } = parts;
-        Self {
-            headers: Box::new(headers).into(),
-            body: Content::Gathered(Cursor::new(body.into())),
-            extensions,
-            ..Self::new(Head { method, uri, version, fields: Fields::default() }, Some(peer))
         }
     }
 

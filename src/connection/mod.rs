@@ -47,7 +47,7 @@ pub(crate) use context::{Context, Link, Workspace};
 pub(crate) use count::OpenListener;
 pub(crate) use exchange::{Exchange, Need};
 pub(crate) use http1::TIME_FOR_HEAD;
-pub(crate) use job::{Continuation, JobId, Outcome, SMALL_BODY};
+pub(crate) use job::{Continuation, Job, JobId, Outcome, SMALL_BODY};
 pub(crate) use output::Output;
 pub(crate) use pipe::Pipe;
 pub(crate) use protocol::{

@@ -19,7 +19,7 @@ pub(crate) mod inherited;
 mod jobs;
 mod listener;
 mod listeners;
-#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(test), allow(dead_code, reason = "`testing` needs only a part of it"))]
 pub(crate) mod memory;
 mod notify;
 mod passage;

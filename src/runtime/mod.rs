@@ -58,8 +58,7 @@ mod scheduler;
 mod shares;
 mod task;
 mod task_table;
-#[cfg(any(test, fuzzing))]
-#[cfg_attr(fuzzing, allow(dead_code))]
+#[cfg_attr(not(test), allow(dead_code, reason = "`testing` needs only a part of it"))]
 pub(crate) mod threadless;
 mod threads;
 mod wait_queue;

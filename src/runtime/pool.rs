@@ -259,7 +259,6 @@ impl<T> Pool<T> {
     }
 
     /// Like [`Self::await_duty`], for a caller that plays all of the threads and so never waits.
-    #[cfg(any(test, fuzzing))]
     pub fn look_for_duty(&self, thread_id: Option<ThreadId>, now: Instant) -> Option<Duty<T>> {
         let mut state = lock(&self.state);
         loop {

@@ -16,7 +16,7 @@ pub(crate) struct Frontend {
 }
 
 impl Frontend {
-    pub(super) fn new(
+    pub fn new(
         listeners: Vec<Box<dyn Listen>>,
         site: Arc<Site>,
         scheduler: Arc<Scheduler<Connection>>,

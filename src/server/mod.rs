@@ -18,5 +18,4 @@ mod watch;
 pub(crate) use extension::{Extension, Features};
 pub(crate) use frontend::Frontend;
 pub use handle::Server;
-#[cfg(any(test, fuzzing))]
 pub(crate) use service::RunningServer;

@@ -1,22 +1,31 @@
-//! Calls an app's routes with no socket.
+//! Calls an app with no socket.
 
-use std::fmt;
-use std::io::{self, Cursor};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
+use std::{fmt, io};
 
-use http::Method;
 use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::call::Call;
 use super::jar::Jar;
-use crate::app::{Body, Peer, Request, Response, RouteInfo, Router, Table};
-use crate::config::Config;
-use crate::http1::TOO_LARGE;
+use crate::app::{Router, normalize_path};
+use crate::config::{Config, Limits};
+use crate::lifecycle::Lifecycle;
+use crate::server::{Features, RunningServer};
 use crate::sync::lock;
 
-/// Calls the routes of an app on the current thread, through its middleware.
+/// The limit on descriptors that the server assumes. It has none open.
+const DESCRIPTORS: usize = 1 << 16;
+
+/// Calls an app through the server's own HTTP/1 code, over a connection in memory. So limits, timeouts
+/// and refusals are what a real client would meet.
+///
+/// A handler runs on the current thread, unless its route has a timeout or is an upload. Each call has
+/// workers of its own, so calls from several threads don't wait for each other or for a
+/// `concurrency_limit`.
 ///
 /// ```
 /// use lameduck::{Response, Router, testing::Client};
@@ -28,22 +37,61 @@ use crate::sync::lock;
 /// # std::io::Result::Ok(())
 /// ```
 pub struct Client {
-    peer: TestPeer,
+    /// It has no threads and no listener. Each call serves its site on an event loop of its own.
+    server: Arc<RunningServer>,
+    peer: Option<SocketAddr>,
+    headers: HeaderMap,
     /// Never held while a handler runs.
     jar: Option<Mutex<Jar>>,
 }
 
 impl Client {
-    /// Checks the routes as [`Server::serve`](crate::Server::serve) does with the default probes.
+    /// Serves `app` with the default settings.
     ///
     /// # Errors
     ///
     /// A route that is malformed, conflicts with another or shadows a probe.
     pub fn new(app: Router) -> io::Result<Self> {
-        let config = Config::default();
-        let reserved: Vec<_> = config.probes.iter().map(|(path, _)| path.as_str()).collect();
-        let table = Arc::new(Table::new(app, &reserved)?);
-        Ok(Self { peer: TestPeer { table, addr: None }, jar: None })
+        Self::with_config(app, &Config::default())
+    }
+
+    /// Serves `app` with the limits, the probes and the trusted proxies of `config`. It opens no
+    /// address, and has no TLS and no registry.
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new), or settings that contradict each other.
+    pub fn with_config(app: Router, config: &Config) -> io::Result<Self> {
+        config.check()?;
+        let now = Instant::now();
+        let life = Lifecycle::new_at(config, Vec::new(), now);
+        let limits = Limits { loops: 1, ..config.limits(DESCRIPTORS, None) };
+        let server =
+            RunningServer::new(Vec::new(), Features::default(), config, limits, 1, &life, now);
+        let server = Arc::new(server?);
+        server.set_routes(server.check_routes(app)?)?;
+        life.attach(&server.shutdown, Arc::downgrade(&server) as _);
+        life.warmed_up(&server.shutdown);
+        life.ready_at(now);
+        Ok(Self { server, peer: None, headers: HeaderMap::new(), jar: None })
+    }
+
+    /// Sends this header with every request that has none of that name.
+    ///
+    /// # Panics
+    ///
+    /// If the name or the value is not valid.
+    #[must_use]
+    pub fn header(
+        mut self,
+        name: impl TryInto<HeaderName>,
+        value: impl TryInto<HeaderValue>,
+    ) -> Self {
+        let (Ok(name), Ok(value)) = (name.try_into(), value.try_into()) else {
+            panic!("the name or the value of the header is not valid");
+        };
+        self.headers.insert(name, value);
+        self
     }
 
     /// Keeps the cookies that responses set and sends them back, as a browser does.
@@ -56,7 +104,7 @@ impl Client {
     /// Sets the address that handlers see in `peer_addr` and `client_ip`.
     #[must_use]
     pub fn peer(mut self, addr: impl Into<SocketAddr>) -> Self {
-        self.peer.addr = Some(addr.into());
+        self.peer = Some(addr.into());
         self
     }
 
@@ -102,84 +150,33 @@ impl Client {
         self.send(request.body(body).expect("a valid target"))
     }
 
-    /// Sends any request. An upload route gets the body as a stream. A route's own limit on the
-    /// body applies, and no other limit does. The answer holds a streamed body whole, and of an
-    /// event stream what had been sent when the handler returned.
+    /// Sends any request, whose extensions reach the app too. It gets `Host: localhost` and a
+    /// `Content-Length` unless it has its own. The answer holds a streamed body whole, and of an event
+    /// stream what had been sent when the handler returned.
     ///
     /// # Panics
     ///
     /// If the body of the response fails.
     pub fn send(&self, request: http::Request<impl Into<Vec<u8>>>) -> http::Response<Vec<u8>> {
-        let mut request = Request::detached(request.map(Into::into), Arc::new(self.peer.clone()));
-        let path = request.path().to_owned();
+        let mut request = request.map(Into::into);
+        let path = normalize_path(request.uri().path()).into_owned();
+        for (name, value) in &self.headers {
+            request.headers_mut().entry(name).or_insert_with(|| value.clone());
+        }
         if let Some(jar) = &self.jar {
             lock(jar).add_to(&path, request.headers_mut());
         }
-        let mut response = self.call(&mut request);
-        if request.method() == Method::HEAD {
-            response.body = Body::EMPTY;
-        }
+        let response = Call::make(&self.server.app.site, self.peer, request);
+        let response = response.expect("the body of the response failed, so the server cut it");
         if let Some(jar) = &self.jar {
             lock(jar).store(&path, response.headers());
         }
-        response.try_into().expect("the body of the response is read")
-    }
-
-    fn call(&self, request: &mut Request) -> Response {
-        let table = &self.peer.table;
-        let endpoint = table.find(request);
-        let limits = table.limits(endpoint);
-        let body = request.bytes().unwrap_or_default();
-        if limits.upload.or(limits.body).is_some_and(|limit| body.len() as u64 > limit) {
-            let mut response = TOO_LARGE.response();
-            table.run_refusal_hooks(request, &mut response);
-            return response;
-        }
-        if limits.upload.is_some() {
-            request.set_upload(Box::new(Cursor::new(body.to_vec())));
-        }
-        table.run(endpoint, request)
+        response
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client").finish_non_exhaustive()
-    }
-}
-
-#[derive(Clone)]
-struct TestPeer {
-    table: Arc<Table>,
-    addr: Option<SocketAddr>,
-}
-
-impl Peer for TestPeer {
-    fn addr(&self) -> Option<SocketAddr> {
-        self.addr
-    }
-
-    fn local_addr(&self) -> Option<SocketAddr> {
-        None
-    }
-
-    fn left(&self) -> bool {
-        false
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        None
-    }
-
-    fn is_trusted_proxy(&self, _: Option<IpAddr>) -> bool {
-        false
-    }
-
-    fn body_limit(&self) -> u64 {
-        u64::MAX
-    }
-
-    fn route(&self, index: usize) -> &RouteInfo {
-        self.table.route(index)
     }
 }

@@ -12,6 +12,7 @@ mod identity;
 mod layer;
 mod pem;
 mod request;
+mod server_name;
 mod service;
 mod session;
 mod settings;

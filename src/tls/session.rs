@@ -13,6 +13,8 @@ use rustls::unbuffered::{
 };
 use rustls::{Error, ServerConfig};
 
+use super::server_name;
+
 type ServerData = rustls::server::ServerConnectionData;
 
 /// The most that is encrypted or decrypted at once. It also bounds a handshake message.
@@ -87,6 +89,10 @@ impl Session {
     /// right behind the handshake is kept for the first read.
     pub fn advance_handshake(&mut self) -> Result<(), Error> {
         let mut records = std::mem::take(&mut self.undecrypted);
+        if server_name::is_bad(&records) {
+            self.unsent.extend(server_name::ALERT);
+            return Err(self.fail(Error::General("the server name is not valid".into())));
+        }
         self.decrypt(&mut records, &mut []).map(drop)
     }
 

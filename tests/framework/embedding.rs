@@ -294,5 +294,5 @@ fn the_hosts_registry_is_on_the_metrics_page_and_cannot_spoil_it() {
     assert!(page.contains("\nshared_total 1\n") && page.contains("\nlameduck_state{"), "{page}");
     let end = "\nunended{a=\"b c\"} 1\n\
                # HELP own_total From the host.\n# TYPE own_total counter\nown_total 7\n";
-    assert!(page.ends_with(end), "{page}");
+    assert!(page.split("# HELP process_").next().unwrap().ends_with(end), "{page}");
 }

@@ -130,3 +130,64 @@ fn the_test_client_keeps_cookies_only_when_asked_to() {
     assert_eq!(keeping.get("/").body(), b"");
     assert_eq!(plain.get("/in").body(), b"");
 }
+
+#[test]
+fn the_test_client_meets_the_servers_limits_and_timeouts() {
+    let (release, released) = crossbeam_channel::bounded::<()>(0);
+    let routes = || {
+        let released = released.clone();
+        (Router::new().post("/", says("taken")))
+            .get("/stuck", move |_| Ok(Response::text(format!("{:?}", released.recv()))))
+            .with(|route| route.timeout(Duration::from_millis(20)))
+            .get("/quick", says("in time"))
+            .with(|route| route.timeout(Duration::from_secs(600)))
+            .format_errors(|problem| Ok(Response::text(problem.status().as_str().to_owned())))
+    };
+    let (client, large) = (Client::new(routes()).unwrap(), vec![0; (2 << 20) + 1]);
+    assert_eq!(client.post("/", &large[1..]).body(), b"taken");
+    assert_eq!(client.post("/", &*large).status(), 413);
+    assert_eq!(client.get("/stuck").status(), 504);
+    assert_eq!(client.get("/quick").body(), b"in time");
+    assert_eq!(client.get("/readyz").status(), 200);
+    let roomy = Client::with_config(routes(), &Config::default().max_body(3 << 20)).unwrap();
+    assert_eq!(roomy.post("/", large).body(), b"taken");
+    drop(release);
+}
+
+#[test]
+fn the_test_client_passes_on_default_headers_and_extensions() {
+    let routes = Router::new().get("/", |req| {
+        Ok(Response::text(format!("{:?} {:?}", req.header("x-a"), req.extensions().get::<u8>())))
+    });
+    let client = Client::new(routes).unwrap().header("x-a", "default");
+    assert_eq!(client.get("/").body(), br#"Some("default") None"#);
+    let own = http::Request::get("/").header("x-a", "own").extension(7_u8).body("").unwrap();
+    assert_eq!(client.send(own).body(), br#"Some("own") Some(7)"#);
+}
+
+#[test]
+fn the_test_client_streams_large_bodies_and_returns_from_an_endless_stream() {
+    let (opened, senders) = mpsc::channel();
+    let routes = Router::new()
+        .upload(Method::PUT, "/copy", 1 << 30, |req| {
+            let text = io::read_to_string(req.body())?;
+            Ok(Response::writer(move |out| Ok(out.write_all(text.as_bytes())?)))
+        })
+        .get("/events", move |_| {
+            let (sender, response) = Response::events();
+            sender.send("first")?;
+            opened.send(sender)?;
+            Ok(response)
+        })
+        .get("/broken", |_| Ok(Response::writer(|_| Err("on purpose".into()))));
+    let (client, text) = (Client::new(routes).unwrap(), "abc".repeat(1 << 20));
+    for header in [("accept", "*/*"), ("transfer-encoding", "chunked"), ("expect", "100-continue")]
+    {
+        let request = http::Request::put("/copy").header(header.0, header.1).body(&*text).unwrap();
+        assert!(client.send(request).body() == text.as_bytes(), "{header:?}");
+    }
+    assert_eq!(client.get("/events").body(), b"data: first\n\n");
+    assert!(!senders.recv().unwrap().is_open());
+    let broken = std::panic::AssertUnwindSafe(|| client.get("/broken"));
+    assert!(std::panic::catch_unwind(broken).is_err());
+}

@@ -154,3 +154,16 @@ fn a_drain_waits_for_a_handshake_that_has_begun_and_answers_its_request() {
     drop(client);
     assert!(app.life.wait().is_clean());
 }
+
+#[test]
+fn a_bad_server_name_gets_an_alert_and_stays_out_of_the_log() {
+    let (authority, server) = start_testbed(&[]);
+    let mut hello = take_records(&mut new_session(&authority));
+    let at = hello.windows(9).position(|window| window == b"localhost").unwrap();
+    hello[at..at + 9].copy_from_slice(b"evil name");
+    let (mut stream, mut answer) = (socket(server.addr, |_| {}), Vec::new());
+    stream.write_all(&hello).and_then(|()| stream.read_to_end(&mut answer)).unwrap();
+    assert_eq!(answer, [21, 3, 3, 0, 2, 2, 47]);
+    server.await_log("a TLS handshake failed");
+    assert!(!server.log().contains("evil"), "{}", server.log());
+}

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use lameduck::Result;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 /// Only ever added to. The database's `user_version` counts those that have run.
 const MIGRATIONS: &[&str] = &["
@@ -28,7 +29,7 @@ const MIGRATIONS: &[&str] = &["
 #[derive(Clone)]
 pub struct Store(Arc<Mutex<Option<Connection>>>);
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Order {
     pub id: i64,
     item: String,

@@ -160,3 +160,25 @@ fn the_audit_fails_on_a_lost_order_a_lost_shipment_and_a_repeated_one() {
         assert!(!shop.audit(1), "{damage}");
     }
 }
+
+#[test]
+fn json_logs_have_the_fields_of_each_request_and_the_apps_own_lines() {
+    let shop = Shop::new();
+    let variables =
+        [("LAMEDUCK_ADDR", "127.0.0.1:0"), ("LAMEDUCK_LOG", "json"), ("RUST_LOG", "info")];
+    let replica = Process::spawn(shop.command().envs(variables).env("ORDERS_TOKEN", "s3cret"));
+    let addr = replica.await_log("listening on http://").trim_end_matches(['"', '}']).parse();
+    let refused = get(addr.unwrap(), "/orders/1");
+    replica.await_log("lameduck::access");
+
+    let log = replica.log();
+    let parse = |line| serde_json::from_str::<serde_json::Value>(line).unwrap();
+    let lines = Vec::from_iter(log.lines().map(parse));
+    assert!(lines.iter().any(|line| line["message"] == "0 orders wait to be shipped"));
+    let access = lines.iter().find(|line| line["target"] == "lameduck::access").unwrap();
+    assert_eq!(
+        (access["status"].as_u64(), access["route"].as_str()),
+        (Some(401), Some("/orders/{id}"))
+    );
+    assert_eq!(access["request_id"], parse(refused.text())["request_id"]);
+}

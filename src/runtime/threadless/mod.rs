@@ -16,6 +16,7 @@
 //! is a time with no steps. [`Scheduler::catch_up`](super::Scheduler::catch_up) blocks, so in its
 //! place do rounds until none is due.
 
+#[cfg(any(test, fuzzing))]
 pub(crate) mod lock_step;
 
 use std::collections::BTreeMap;
