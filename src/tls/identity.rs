@@ -7,13 +7,18 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::CertificateDer;
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
+use rustls::sign::CertifiedKey;
 use rustls::{Error, RootCertStore, ServerConfig};
-use x509_cert::der::Decode;
+use x509_cert::der::asn1::{AnyRef, ObjectIdentifier};
+use x509_cert::der::{Decode, Tag, Tagged};
 use x509_cert::{Certificate, Version};
 
 use super::pem::PemFile;
 use crate::config::PemSource;
 use crate::logging;
+
+const EC_KEY: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.2.1");
+const RSA_PSS_KEY: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.10");
 
 /// Where an identity comes from.
 #[derive(Clone)]
@@ -56,17 +61,17 @@ impl IdentitySource {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let key = files.key.private_key()?;
         let chain = files.cert.certificates()?;
-        let expires = expiry(&chain[0]).map_err(|fault| files.cert.fault(&fault))?;
+        let expires = check_chain(&chain).map_err(|fault| files.cert.fault(&fault))?;
         let verifier = match &files.client_ca {
             Some(file) => client_verifier(file, &provider)?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        let mut config = ServerConfig::builder_with_provider(provider)
+        let mut config = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
             .expect("this provider supports the default versions")
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain, key)
-            .map_err(|error| explain_unusable_pair(&error, files))?;
+            .map_err(|error| explain_unusable_pair(&error, files, &provider))?;
         config.alpn_protocols = self.protocols.iter().map(|&name| name.into()).collect();
         Ok(Identity { config: Arc::new(config), expires })
     }
@@ -84,14 +89,35 @@ impl Identity {
     }
 }
 
-fn expiry(der: &CertificateDer<'_>) -> Result<SystemTime, String> {
-    let certificate = Certificate::from_der(der)
+/// Finds the faults that rustls would miss, or would blame on the key. Returns when the first
+/// certificate expires.
+fn check_chain(chain: &[CertificateDer<'_>]) -> Result<SystemTime, String> {
+    // Only the issuers' lengths are checked, since clients accept more than a strict parser does.
+    if let Some(index) = chain.iter().position(|der| AnyRef::from_der(der).is_err()) {
+        return Err(format!("is damaged: certificate number {} is malformed", index + 1));
+    }
+    let certificate = Certificate::from_der(&chain[0])
         .map_err(|error| format!("begins with a certificate that is malformed: {error}"))?;
     let fields = certificate.tbs_certificate();
     if fields.version() != Version::V3 {
         return Err("has a certificate that is not X.509 version 3; issue it again with a \
                     subjectAltName, which clients need too"
             .into());
+    }
+    let key = fields.subject_public_key_info();
+    let has_named_curve =
+        key.algorithm.parameters.as_ref().is_some_and(|it| it.tag() == Tag::ObjectIdentifier);
+    let is_compressed = matches!(key.subject_public_key.raw_bytes(), [2 | 3, ..]);
+    let unsupported = match key.algorithm.oid {
+        EC_KEY if !has_named_curve => {
+            Some("spells out its curve; make the key with `-pkeyopt ec_param_enc:named_curve`")
+        }
+        EC_KEY if is_compressed => Some("is a compressed point; make the key uncompressed"),
+        RSA_PSS_KEY => Some("is for RSA-PSS alone; make a plain RSA key"),
+        _ => None,
+    };
+    if let Some(cause) = unsupported {
+        return Err(format!("has a certificate whose key {cause}, and issue it again"));
     }
     Ok(UNIX_EPOCH + fields.validity().not_after.to_unix_duration())
 }
@@ -109,11 +135,19 @@ fn client_verifier(
     builder.build().map_err(|error| unusable(error.to_string()))
 }
 
-fn explain_unusable_pair(error: &Error, files: &Snapshot) -> String {
+fn explain_unusable_pair(error: &Error, files: &Snapshot, provider: &CryptoProvider) -> String {
+    let has_the_key = |certificate| {
+        let key = files.key.private_key();
+        key.is_ok_and(|key| CertifiedKey::from_der(vec![certificate], key, provider).is_ok())
+    };
+    let is_out_of_order = || files.cert.certificates().into_iter().flatten().any(has_the_key);
     match error {
+        Error::InconsistentKeys(_) if is_out_of_order() => files.cert.fault(
+            "is in the wrong order; put the server's own certificate before those of its issuers",
+        ),
         Error::InconsistentKeys(_) => files.key.fault(
-            "does not match the first certificate in LAMEDUCK_TLS_CERT; give the key of that \
-             certificate, and put the server's own certificate before those of its issuers",
+            "does not match the first certificate in LAMEDUCK_TLS_CERT, or any other there; give \
+             the key that the certificate was issued for",
         ),
         Error::InvalidCertificate(cause) => {
             files.cert.fault(&format!("begins with an unusable certificate: {cause}"))

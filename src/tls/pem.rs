@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::config::PemSource;
@@ -13,7 +13,20 @@ use crate::config::PemSource;
 /// A bundle of all public authorities has about 220 KiB.
 const LARGEST_FILE: u64 = 4 << 20;
 
+const DASHES: &str = "-----";
 const BEGIN: &str = "-----BEGIN ";
+
+const CERTIFICATE_LABELS: [&str; 2] = ["CERTIFICATE", "X509 CERTIFICATE"];
+const KEY_LABELS: [&str; 3] = ["PRIVATE KEY", "RSA PRIVATE KEY", "EC PRIVATE KEY"];
+
+/// The ends of the labels that tools write beside a certificate, and that a server has no use for.
+const HARMLESS_LABELS: [&str; 4] = ["PRIVATE KEY", "PUBLIC KEY", "PARAMETERS", "REQUEST"];
+
+/// What lies between a BEGIN line and its END line.
+struct Section<'a> {
+    label: &'a str,
+    body: &'a str,
+}
 
 /// The content of a file at one moment.
 #[derive(Clone, PartialEq)]
@@ -47,7 +60,8 @@ impl PemFile {
         let mut file = Self { setting, path: Some(path.into()), text: String::new() };
         let bytes = read(path, &metadata)
             .map_err(|error| file.fault(&format!("can't be read: {error}")))?;
-        file.text = String::from_utf8_lossy(&bytes).into_owned();
+        // PEM is ASCII, so without its zeros the UTF-16 that PowerShell writes is PEM too.
+        file.text = String::from_utf8_lossy(&bytes).replace('\0', "");
         Ok(file)
     }
 
@@ -59,58 +73,115 @@ impl PemFile {
         }
     }
 
-    /// Returns at least one.
+    /// Returns at least one. A section that may hold certificates in another form is an error.
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, String> {
-        let certificates = self.objects()?;
+        let mut certificates = Vec::new();
+        for Section { label, body } in self.sections()? {
+            if CERTIFICATE_LABELS.contains(&label) {
+                certificates.push(self.decode(body)?.into());
+            } else if !HARMLESS_LABELS.iter().any(|end| label.ends_with(end)) {
+                return Err(self.fault(match label {
+                    "TRUSTED CERTIFICATE" => {
+                        "has a certificate with OpenSSL's trust settings, which would be ignored; \
+                         remove them with `openssl x509 -in OLD -out NEW`"
+                    }
+                    "PKCS7" | "CMS" | "PKCS #7 SIGNED DATA" => {
+                        "has a PKCS#7 bundle; convert it with `openssl pkcs7 -print_certs -in OLD \
+                         -out NEW`"
+                    }
+                    "X509 CRL" => "has a revocation list, which would be ignored; remove it",
+                    _ => "has a section that is neither a certificate nor a key; remove it",
+                }));
+            }
+        }
         if certificates.is_empty() {
-            return Err(self.fault(
-                "has no certificate; it must be a PEM file in UTF-8 with a line `BEGIN \
-                 CERTIFICATE` (convert DER with `openssl x509`, and PFX with `openssl pkcs12`)",
-            ));
+            return Err(self.lacks("certificate", "x509"));
         }
         Ok(certificates)
     }
 
     pub fn private_key(&self) -> Result<PrivateKeyDer<'static>, String> {
-        let marks = ["BEGIN ENCRYPTED PRIVATE KEY", "Proc-Type: 4,ENCRYPTED"];
-        if marks.iter().any(|mark| self.text.contains(mark)) {
-            return Err(self.fault(
-                "has an encrypted key; remove its passphrase with `openssl pkey -in OLD -out NEW`",
-            ));
-        }
-        let mut keys = self.objects()?;
-        match (keys.pop(), keys.is_empty()) {
-            (Some(key), true) => Ok(key),
-            (Some(_), false) => Err(self.fault("has several private keys; leave only one in it")),
-            (None, _) => Err(self.fault(
-                "has no private key; it must be a PEM file in UTF-8 with a PKCS#8, PKCS#1 or SEC1 \
-                 key (convert DER with `openssl pkey`, and PFX with `openssl pkcs12`)",
-            )),
-        }
+        let mut keys = self.sections()?;
+        keys.retain(|section| section.label.ends_with("PRIVATE KEY"));
+        let Section { label, body } = match keys[..] {
+            [] => return Err(self.lacks("private key", "pkey")),
+            [ref key] => key,
+            _ => return Err(self.fault("has several private keys; leave only one in it")),
+        };
+        let fault = if label.starts_with("ENCRYPTED") || body.contains("4,ENCRYPTED") {
+            "has an encrypted key; remove its passphrase with `openssl pkey -in OLD -out NEW`"
+        } else if label.starts_with("OPENSSH") {
+            "has a key in OpenSSH's format; give the key that was made for the certificate"
+        } else if !KEY_LABELS.contains(label) {
+            "has a kind of key that is not supported; use RSA, ECDSA or Ed25519"
+        } else {
+            // The content tells the format, because programs often write the label of another.
+            let key = PrivateKeyDer::try_from(self.decode(body)?);
+            return key
+                .map_err(|_| self.fault("is damaged: its key is not PKCS#8, PKCS#1 or SEC1"));
+        };
+        Err(self.fault(fault))
     }
 
-    /// Parses each section by itself. The parser looks for `BEGIN` only at the start of a line, and so
-    /// would silently skip a section that is indented, follows a byte order mark, or was appended to a
-    /// file with no final line break.
-    fn objects<T: PemObject>(&self) -> Result<Vec<T>, String> {
-        let mut objects = Vec::new();
-        for section in self.text.split(BEGIN).skip(1) {
-            let lines: Vec<_> = section.lines().map(str::trim).collect();
-            match T::from_pem_slice(format!("{BEGIN}{}\n", lines.join("\n")).as_bytes()) {
-                Ok(object) => objects.push(object),
-                Err(pem::Error::NoItemsFound) => {}
-                Err(pem::Error::MissingSectionEnd { .. }) => {
-                    return Err(self.fault("is incomplete: a section has no END line"));
-                }
-                // The parser's own message may quote a key.
-                Err(_) => {
-                    return Err(self.fault(
-                        "is damaged: a section is not base64 between a BEGIN line and an END line",
-                    ));
-                }
-            }
+    /// Says what the file holds in place of what is `wanted`. `command` converts that from DER.
+    fn lacks(&self, wanted: &str, command: &str) -> String {
+        let signs = [
+            ("CERTIFICATE REQUEST-", "it holds a request, which an authority has yet to sign"),
+            ("CERTIFICATE-", "it holds a certificate, so the two files may be swapped"),
+            ("PRIVATE KEY-", "it holds a private key, so the two files may be swapped"),
+            ("PUBLIC KEY-", "it holds only a public key"),
+            // This is `-----BEGIN` in base64, as the manifest of a Kubernetes Secret has it.
+            (
+                "LS0tLS1CRUdJT",
+                "it is PEM that was encoded once more, so pass it through `base64 -d`",
+            ),
+        ];
+        let cause = match signs.iter().find(|(sign, _)| self.text.contains(sign)) {
+            Some((_, cause)) => (*cause).into(),
+            None if self.text.trim().is_empty() => "it is empty".into(),
+            None => format!(
+                "it is not PEM (convert DER with `openssl {command} -inform DER`, and PFX with `openssl pkcs12`)"
+            ),
+        };
+        self.fault(&format!("has no {wanted}; {cause}"))
+    }
+
+    /// Finds the sections by their markers alone. A parser that goes by lines would silently skip one
+    /// that is indented, has lost its line breaks, or was appended to a file with no final one.
+    fn sections(&self) -> Result<Vec<Section<'_>>, String> {
+        let damaged = || {
+            self.fault("is damaged: a BEGIN or END line is missing, or lacks its five plain dashes")
+        };
+        let has_marker = |outside: &str| {
+            let markers = ["-END ", "BEGIN CERTIFICATE", "END CERTIFICATE", "BEGIN PRIVATE KEY"];
+            markers.iter().any(|marker| outside.contains(marker))
+        };
+        let mut parts = self.text.split(BEGIN);
+        if parts.next().is_some_and(has_marker) {
+            return Err(damaged());
         }
-        Ok(objects)
+        let section = |part| {
+            let incomplete = || self.fault("is incomplete: a section has no END line");
+            let (start, end) = str::split_once(part, "-END ").ok_or_else(incomplete)?;
+            let (label, body) = start.split_once(DASHES).ok_or_else(damaged)?;
+            let body = body.trim_end_matches('-');
+            let (_, outside) = end.split_once(DASHES).ok_or_else(damaged)?;
+            if has_marker(outside) { Err(damaged()) } else { Ok(Section { label, body }) }
+        };
+        parts.map(section).collect()
+    }
+
+    /// Decodes base64 whose line breaks may have become spaces, or the `\n` of a JSON string.
+    fn decode(&self, body: &str) -> Result<Vec<u8>, String> {
+        let body = body.replace("\\r", "").replace("\\n", "");
+        let base64 = String::from_iter(body.split_whitespace());
+        // rustls decodes base64 only as part of a section, and does not look at the bytes.
+        let section = format!("{BEGIN}CERTIFICATE{DASHES}\n{base64}\n-----END CERTIFICATE-----\n");
+        // The parser's own message may quote a key.
+        let der = CertificateDer::from_pem_slice(section.as_bytes()).map_err(|_| {
+            self.fault("is damaged: a section is not base64 between its BEGIN and END lines")
+        })?;
+        Ok(der.to_vec())
     }
 }
 

@@ -87,6 +87,14 @@ fn a_chain_works_however_it_was_saved_and_also_in_one_file_with_its_key() {
         all.replace('\n', "\r\n"),
         format!("\u{feff}{all}"),
         all.replace('\n', " \n    "),
+        all.replace('\n', " "),
+        all.replace('\n', ""),
+        all.replace('\n', "\r"),
+        format!("{all:?}"),
+        all.replace(" CERTIFICATE", " X509 CERTIFICATE"),
+        all.replace(" PRIVATE KEY", " RSA PRIVATE KEY"),
+        // PowerShell's `>>` appends UTF-16.
+        format!("{own}{key}{}", String::from_iter(middle.chars().flat_map(|c| [c, '\0']))),
         [own.trim(), middle.trim(), key.trim()].concat(),
         format!("Certificate:\n    Data:\n{own}Bag Attributes\n  name: é\n{middle}\n\n{key}"),
     ] {
@@ -102,11 +110,14 @@ fn a_key_that_cannot_be_used_stops_start_up_with_a_sentence() {
     let key = read(&pair.key);
     for (content, cause) in [
         (read(&other.key), "does not match the first certificate"),
-        (read(&pair.cert), "has no private key"),
-        (String::new(), "has no private key"),
+        (read(&pair.cert), "has no private key; it holds a certificate"),
+        (String::new(), "has no private key; it is empty"),
         (key[..100].into(), "is incomplete"),
         (key.replacen("\nM", "\n?", 1), "is damaged"),
-        (key.replace('\n', "\\n"), "is damaged"),
+        (key.replace("-----", "\u{2014}\u{2013}"), "five plain dashes"),
+        (key.replace(" PRIVATE", " OPENSSH PRIVATE"), "OpenSSH's format"),
+        (key.replace(" PRIVATE", " PUBLIC"), "only a public key"),
+        ("LS0tLS1CRUdJTiBQUklWQVRFIEtFWS0tLS0tCg==".into(), "base64 -d"),
         (read(&other.key) + &key, "has several private keys"),
     ] {
         let config = pair.config().tls_key(save(&authority, "bad.key", content));
@@ -150,5 +161,45 @@ fn a_certificate_file_that_cannot_be_used_stops_start_up_with_a_sentence() {
         [(pair.key.clone(), "no certificate"), (authority.path("junk.pem"), "unusable")]
     {
         assert_refused(pair.config().tls_client_ca(path), &["LAMEDUCK_TLS_CLIENT_CA", cause]);
+    }
+}
+
+#[test]
+fn no_part_of_a_chain_or_of_a_list_of_authorities_is_skipped_silently() {
+    let authority = Authority::generate();
+    let pair = authority.issue("server");
+    let issuer = read(&authority.path("ca.pem"));
+    let without_line = |number| issuer.replacen(issuer.lines().nth(number).unwrap(), "", 1);
+    for (second, cause) in [
+        (issuer.replace("CERTIFICATE", "TRUSTED CERTIFICATE"), "trust settings"),
+        (issuer.replace("CERTIFICATE", "PKCS7"), "openssl pkcs7"),
+        (issuer.replace("CERTIFICATE", "X509 CRL"), "revocation list"),
+        (issuer.replace("CERTIFICATE", "CERT"), "neither a certificate nor a key"),
+        (issuer[1..].into(), "five plain dashes"),
+        (without_line(0), "line is missing"),
+        (without_line(2), "certificate"),
+    ] {
+        let path = save(&authority, "two.pem", read(&pair.cert) + &second);
+        assert_refused(pair.config().tls_cert(&path), &["LAMEDUCK_TLS_CERT", cause]);
+        assert_refused(pair.config().tls_client_ca(&path), &["LAMEDUCK_TLS_CLIENT_CA", cause]);
+    }
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_matching_pair_that_is_not_supported_is_refused_for_its_true_cause() {
+    let authority = Authority::generate();
+    let pair = authority.issue("server");
+    for (command, cause) in [
+        ("ecparam -genkey -name prime256v1 -param_enc explicit", "spells out its curve"),
+        ("ec -in server.key -conv_form compressed", "compressed point"),
+        ("genpkey -algorithm rsa-pss", "RSA-PSS"),
+        ("ecparam -genkey -name secp256k1", "P-256, P-384 or P-521"),
+        ("genpkey -algorithm ed448", "or Ed25519"),
+    ] {
+        let key = save(&authority, "odd.key", authority.openssl(command));
+        let cert = authority.openssl("req -x509 -new -key odd.key -subj /CN=localhost");
+        let cert = save(&authority, "odd.pem", cert);
+        assert_refused(pair.config().tls_cert(cert).tls_key(key), &[cause]);
     }
 }
