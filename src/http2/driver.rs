@@ -92,7 +92,7 @@ impl Protocol for Http2 {
         if !is_flushed && context.await_delivery() == CLOSE {
             return CLOSE;
         }
-        self.lingering.reset_expired(context);
+        self.lingering.advance(context);
         self.check_timeouts(context);
         let is_readable = context.transport().is_readable();
         if has_read && is_readable {
@@ -289,8 +289,8 @@ impl Http2 {
                         schedule.has_ended(context).then_some(schedule).or(self.last_ended);
                 }
             }
-            if let Some(responder) = stream.end(is_flushed, &mut self.siblings, context) {
-                self.lingering.add(responder, now);
+            if let Some((responder, body)) = stream.end(is_flushed, &mut self.siblings, context) {
+                self.lingering.add(responder, body, now);
             }
         }
         if before > 0 && self.streams.is_empty() {

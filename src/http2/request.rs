@@ -100,7 +100,7 @@ fn push_field(name: &str, value: &[u8], text: &mut Vec<u8>) {
 }
 
 /// The body of a request. What h2 receives is moved here at once, where it can be counted. The client
-/// may send more only as it is acknowledged. Once this is dropped, the rest is discarded.
+/// may send more only as it is acknowledged.
 pub(crate) struct RequestBody {
     /// `None` once all of the body has come.
     stream: Option<RecvStream>,
@@ -155,6 +155,12 @@ impl RequestBody {
         }
     }
 
+    /// Gives up on the body, and frees what has come of it.
+    pub(super) fn abandon(mut self) -> UnwantedBody {
+        self.acknowledge();
+        UnwantedBody(self.stream)
+    }
+
     pub fn take(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.data)
     }
@@ -176,5 +182,32 @@ impl RequestBody {
     /// The memory of what has come and has not been taken.
     pub fn buffered(&self) -> usize {
         self.data.capacity()
+    }
+}
+
+/// The rest of a body that nobody will read. It is `None` once the client has ended or reset it.
+#[derive(Default)]
+pub(super) struct UnwantedBody(Option<RecvStream>);
+
+impl UnwantedBody {
+    /// Drops what has come, and lets the client send as much again. Returns whether there was any.
+    pub fn discard(&mut self) -> bool {
+        let mut has_come = false;
+        while let Some(stream) = &mut self.0 {
+            match stream.poll_data(&mut Context::from_waker(Waker::noop())) {
+                Poll::Pending => break,
+                Poll::Ready(None | Some(Err(_))) => self.0 = None,
+                Poll::Ready(Some(Ok(piece))) => {
+                    has_come = true;
+                    // This fails only for more than was received.
+                    let _ = stream.flow_control().release_capacity(piece.len());
+                }
+            }
+        }
+        has_come
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.0.is_none()
     }
 }

@@ -7,7 +7,7 @@ use h2::Reason;
 use http::HeaderValue;
 
 use super::codec::NewStream;
-use super::request::RequestBody;
+use super::request::{RequestBody, UnwantedBody};
 use super::response::{Responder, ResponseContext};
 use super::shared_pace::{SharedPace, Traffic};
 use crate::app::{Body, Rejection, Response};
@@ -28,8 +28,8 @@ pub(super) struct Stream {
     state: StreamState,
     /// `None` once no more of it is wanted.
     body: Option<RequestBody>,
-    /// The end of the request has been seen.
-    has_whole_request: bool,
+    /// What the client may still send after that.
+    unwanted: UnwantedBody,
     responder: Responder,
     upload: Option<Upload>,
     /// The memory that the `Request` holds: its head, and its body once that is whole.
@@ -112,7 +112,7 @@ impl Stream {
             exchange: Exchange::for_stream(head, client.clone(), context),
             client: StreamClient(client),
             state: StreamState::New(refusal),
-            has_whole_request: body.has_ended(),
+            unwanted: UnwantedBody::default(),
             body: Some(body),
             responder,
             upload: None,
@@ -132,6 +132,7 @@ impl Stream {
             siblings.excess_resets += 1;
             return self.cut(Reason::CANCEL);
         }
+        self.unwanted.discard();
         while !matches!(self.state, StreamState::SendingBody | StreamState::Cut) {
             let has_moved_on = match self.exchange.poll(context) {
                 Need::Body { limit } => self.receive_body(limit, false, siblings, context),
@@ -195,7 +196,6 @@ impl Stream {
             self.upload = Some(Upload { pipe, handler_has_read: false });
         } else if let Some(mut body) = self.body.take_if(|body| body.has_ended()) {
             self.held_by_request += body.buffered();
-            self.has_whole_request = true;
             self.exchange.start_handler(body.take().into(), self.held_by_request, context);
         } else {
             return self.ask_for_more(siblings, context).map(|()| false);
@@ -239,17 +239,22 @@ impl Stream {
         if received.is_ok() && body.buffered() > 0 {
             upload.pipe.send(&body.take());
         }
-        self.has_whole_request = body.has_ended();
+        let has_ended = body.has_ended();
         let result = match received {
-            Ok(()) if !self.has_whole_request => self.ask_for_more(siblings, context),
+            Ok(()) if !has_ended => self.ask_for_more(siblings, context),
             end => end,
         };
-        if let Some(upload) =
-            self.upload.as_ref().filter(|_| result.is_err() || self.has_whole_request)
-        {
+        if let Some(upload) = self.upload.as_ref().filter(|_| result.is_err() || has_ended) {
             upload.pipe.end(result);
-            self.body = None;
+            self.abandon_body();
         }
+    }
+
+    fn abandon_body(&mut self) {
+        if let Some(body) = self.body.take() {
+            self.unwanted = body.abandon();
+        }
+        self.unwanted.discard();
     }
 
     /// Lets the client send more of the body, unless it has stalled.
@@ -289,7 +294,8 @@ impl Stream {
     }
 
     fn respond(&mut self, response: Response, siblings: &mut Siblings, context: &mut Context) {
-        (self.body, self.upload, self.pace, self.held_by_request) = (None, None, None, 0);
+        self.abandon_body();
+        (self.upload, self.pace, self.held_by_request) = (None, None, 0);
         siblings.was_asked_to_close |= http1::asks_to_close(&response);
         siblings.excess_resets = siblings.excess_resets.saturating_sub(1);
 
@@ -358,19 +364,19 @@ impl Stream {
         self.state = StreamState::Cut;
     }
 
-    /// Returns the responder if the client may still be sending a request that has had its answer.
+    /// Returns what is left of it if the client may still be sending a request that has had its answer.
     pub fn end(
         mut self,
         is_flushed: bool,
         siblings: &mut Siblings,
         context: &mut Context,
-    ) -> Option<Responder> {
+    ) -> Option<(Responder, UnwantedBody)> {
         self.count_sent(siblings);
-        let Self { exchange, client, mut responder, state, has_whole_request, .. } = self;
+        let Self { exchange, client, mut responder, state, unwanted, .. } = self;
         drop(client);
         let is_complete = is_flushed && matches!(state, StreamState::SendingBody);
         exchange.end(is_complete, responder.discard_unsent(), context);
-        (is_complete && !has_whole_request).then_some(responder)
+        (is_complete && !unwanted.has_ended()).then_some((responder, unwanted))
     }
 }
 

@@ -174,11 +174,38 @@ fn a_client_that_expects_100_continue_gets_it_unless_it_is_refused() {
 }
 
 #[test]
-fn a_body_over_the_limit_gets_all_of_its_413_and_then_a_reset_with_no_error() {
-    let app = App::start(config().max_body(1000), routes());
+fn a_client_that_reads_only_after_it_has_sent_everything_gets_its_413() {
+    let routes = routes().upload(Method::POST, "/upload", 1000, |req| {
+        Ok(Response::text(std::io::copy(&mut req.body(), &mut std::io::sink())?.to_string()))
+    });
+    let app = App::start(config(), routes);
+    let (mut client, body) = (Client::connect(app.addr), noise(3 * MIB));
+    let declared = [("content-length", "3145728")];
+    for (path, fields, status) in [
+        ("/echo", &declared[..], 413),
+        ("/echo", &[], 413),
+        ("/upload", &[], 413),
+        ("/none", &declared, 404),
+    ] {
+        let id = client.start_post(path, fields);
+        client.send_data(id, &body);
+        client.end(id);
+        client.round_trip();
+        let reply = client.reply(id);
+        assert_eq!((reply.whole().0, reply.reset), (status, None), "{path} {fields:?}");
+    }
+    assert_eq!(client.post("/echo", b"small").whole(), (200, "small"));
+}
+
+#[test]
+fn a_refused_body_that_never_ends_gets_all_of_its_413_and_then_a_reset_with_no_error() {
+    let app = App::start(config().max_body(1000).stall_timeout(support::ms(500)), routes());
     let mut client = Client::connect(app.addr);
     let id = client.start_post("/echo", &[]);
-    client.send_data(id, &noise(4 * MIB));
+    eventually("the stream is reset", || {
+        client.send_data(id, &[0; 100_000]);
+        client.so_far(id).reset.is_some()
+    });
     assert_eq!((client.so_far(id).whole().0, client.so_far(id).reset), (413, Some(NO_ERROR)));
     assert_eq!(client.post("/echo", b"small").whole(), (200, "small"));
 }
