@@ -52,7 +52,7 @@ impl EventSender {
     fn push(&self, fields: &str, data: &str) -> io::Result<()> {
         let lines = data.split("\r\n").flat_map(|part| part.split(['\r', '\n']));
         let data = lines.flat_map(|line| ["data: ", line, "\n"]);
-        self.0.push([fields].into_iter().chain(data).chain(["\n"]).map(str::as_bytes))
+        self.0.push([fields].into_iter().chain(data).chain(["\n"]).map(str::as_bytes), None)
     }
 }
 

@@ -9,11 +9,15 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, OnceLock, Weak};
 use std::task::Waker;
+use std::thread::ThreadId;
 
 use crate::sync::lock;
 
 /// How far a client may fall behind. Past it the stream ends, so that no event is silently skipped.
 pub(super) const MAX_BACKLOG: usize = 1 << 20;
+
+/// A burst with no more than this left makes way for the next one.
+const SMALL_BURST: usize = 64 << 10;
 
 /// The memory of an event apart from its text, and that of its place in one backlog.
 const EVENT_OVERHEAD: usize = 96;
@@ -24,6 +28,15 @@ const SMALL_BACKLOG: usize = 4 << 10;
 
 thread_local! {
     static LAST_EVENT: RefCell<Weak<Event>> = const { RefCell::new(Weak::new()) };
+}
+
+/// Names the events that one call of the app's code sends. No client could have kept up with them, so
+/// one burst at a time does not count towards [`MAX_BACKLOG`]. The memory budget still bounds it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Burst {
+    pub thread: ThreadId,
+    /// The number of the call on that thread.
+    pub call: u64,
 }
 
 /// The app's end. Dropping it ends the stream.
@@ -63,6 +76,9 @@ struct Stream {
     backlog_bytes: usize,
     /// How much of the first event the server has taken.
     taken: usize,
+    burst: Option<Burst>,
+    /// How much of `backlog_bytes` is excused as the rest of `burst`.
+    burst_bytes: usize,
     has_ended: bool,
     /// It ended before the app had sent everything, or events were discarded.
     is_incomplete: bool,
@@ -86,7 +102,11 @@ impl FeedSender {
     }
 
     /// Queues the event that consists of `parts`.
-    pub fn push<'a>(&self, parts: impl Iterator<Item = &'a [u8]> + Clone) -> io::Result<()> {
+    pub fn push<'a>(
+        &self,
+        parts: impl Iterator<Item = &'a [u8]> + Clone,
+        burst: Option<Burst>,
+    ) -> io::Result<()> {
         let event = Event::join(parts);
         let mut stream = lock(&self.0);
         if stream.is_full() && !stream.has_ended {
@@ -96,6 +116,9 @@ impl FeedSender {
         stream.wake();
         if stream.has_ended {
             return Err(io::Error::new(io::ErrorKind::BrokenPipe, "the stream has ended"));
+        }
+        if let Some(burst) = burst {
+            stream.excuse(burst, event.text.len());
         }
         stream.push(event);
         if stream.backlog_bytes > SMALL_BACKLOG
@@ -168,8 +191,16 @@ impl Stream {
     /// An event that is over the limit by itself is not held against a client that is taking it.
     fn is_full(&self) -> bool {
         let oversized = self.backlog.front().filter(|first| first.text.len() >= MAX_BACKLOG);
-        self.backlog_bytes - oversized.map_or(0, |first| first.text.len() - self.taken)
-            >= MAX_BACKLOG
+        let oversized = oversized.map_or(0, |first| first.text.len() - self.taken);
+        self.backlog_bytes - oversized.max(self.burst_bytes) >= MAX_BACKLOG
+    }
+
+    fn excuse(&mut self, burst: Burst, bytes: usize) {
+        if self.burst == Some(burst) {
+            self.burst_bytes += bytes;
+        } else if self.burst_bytes <= SMALL_BURST {
+            (self.burst, self.burst_bytes) = (Some(burst), bytes);
+        }
     }
 
     fn push(&mut self, event: Arc<Event>) {
@@ -206,7 +237,7 @@ impl Stream {
     /// Ends the stream, and discards the events that wait.
     fn discard(&mut self) {
         (self.has_ended, self.is_incomplete) = (true, true);
-        self.backlog_bytes = 0;
+        (self.backlog_bytes, self.burst_bytes) = (0, 0);
         self.remove(self.backlog.len());
     }
 
@@ -261,6 +292,7 @@ impl Feed {
             finished += 1;
         }
         stream.backlog_bytes -= text.len();
+        stream.burst_bytes = stream.burst_bytes.saturating_sub(text.len());
         stream.remove(finished);
 
         if !text.is_empty() {

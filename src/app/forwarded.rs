@@ -2,37 +2,53 @@
 //!
 //! Each proxy appends the address of its own peer, and the client can put anything before that. So
 //! a list is read from the right, and only as far as its entries were written by trusted proxies.
+//!
+//! Only one header is believed. A proxy passes on the headers that it does not write itself, so any
+//! other may be the client's own work.
 
 use std::net::{IpAddr, SocketAddr};
 
 use http::HeaderMap;
-use http::header::FORWARDED;
 
-/// The client of a request whose peer, `proxy`, is trusted.
+use super::peer::Peer;
+
+/// The client of a request that came from the trusted `proxy`.
 pub(super) fn client_ip(
     headers: &HeaderMap,
     proxy: Option<IpAddr>,
-    is_trusted: impl Fn(IpAddr) -> bool,
+    peer: &dyn Peer,
 ) -> Option<IpAddr> {
-    let first_untrusted = |name: &str, address_of: fn(&[u8]) -> Option<IpAddr>| {
-        let lines = headers.get_all(name).iter().rev();
-        let entries = lines.flat_map(|line| split_from_right(line.as_bytes(), b','));
-        let mut client = None;
-        for address in entries.map(address_of) {
-            client = Some(address);
-            if !address.is_some_and(&is_trusted) {
-                break;
-            }
-        }
-        client
+    let believed = peer.client_ip_header();
+    let client = named_client(headers, believed, peer).unwrap_or(proxy);
+    let differs = |name: &&str| {
+        *name != believed && named_client(headers, name, peer).is_some_and(|other| other != client)
     };
-    let standard = first_untrusted(FORWARDED.as_str(), forwarded_for);
-    match (first_untrusted("x-forwarded-for", address), standard) {
-        (None, None) => proxy,
-        (Some(client), None) | (None, Some(client)) => client,
-        // Most proxies write one header and pass the other on, so one of the two may be forged.
-        (Some(one), Some(other)) => one.filter(|_| one == other),
+    if let Some(ignored) = ["x-forwarded-for", "forwarded"].into_iter().find(differs) {
+        peer.warn(
+            "a request's headers disagree about its client",
+            format_args!(
+                "{believed} is believed and {ignored} is ignored; if your proxies write the \
+                 latter, name it in LAMEDUCK_CLIENT_IP_HEADER"
+            ),
+        );
     }
+    client
+}
+
+/// The last entry of a header that is no trusted proxy, or else its first. Gives `None` if there is
+/// no entry, and `Some(None)` if that entry is no address.
+fn named_client(headers: &HeaderMap, name: &str, peer: &dyn Peer) -> Option<Option<IpAddr>> {
+    let address_of = if name == "forwarded" { forwarded_for } else { address };
+    let lines = headers.get_all(name).iter().rev();
+    let entries = lines.flat_map(|line| split_from_right(line.as_bytes(), b','));
+    let mut client = None;
+    for address in entries.map(address_of) {
+        client = Some(address);
+        if address.is_none() || !peer.is_trusted_proxy(address) {
+            break;
+        }
+    }
+    client
 }
 
 /// The non-empty members of a list, last first. A separator inside quotes does not count.

@@ -1,5 +1,6 @@
 //! What a request can ask of the server that received it.
 
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
@@ -46,6 +47,14 @@ pub(crate) trait Peer: Send + Sync {
 
     /// Whether `TRUSTED_PROXIES` covers this address. `None` stands for the peer of a Unix socket.
     fn is_trusted_proxy(&self, ip: Option<IpAddr>) -> bool;
+
+    /// The server's `CLIENT_IP_HEADER`, in lower case.
+    fn client_ip_header(&self) -> &'static str {
+        "x-forwarded-for"
+    }
+
+    /// Logs a warning that clients can cause, and so limits how often each cause is logged.
+    fn warn(&self, _cause: &'static str, _detail: fmt::Arguments<'_>) {}
 
     /// The server's `MAX_BODY`. It bounds a decoded body unless the route has a limit of its own.
     fn body_limit(&self) -> u64;

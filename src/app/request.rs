@@ -231,18 +231,18 @@ impl Request {
     /// The address of the client, looking through the proxies in `LAMEDUCK_TRUSTED_PROXIES`.
     ///
     /// If the peer is not one of them, this is the peer's address, whatever the headers say. If it
-    /// is, this is the last address in `X-Forwarded-For` or `Forwarded` that is not a trusted
-    /// proxy's. It is `None` if that entry is no address, or if the two headers disagree, since a
-    /// client may have written one of them. It is `None` too for the peer of a Unix socket, unless
-    /// that is trusted and names a client.
+    /// is, this is the last address in `X-Forwarded-For` that is not a trusted proxy's.
+    /// [`Config::client_ip_header`](crate::Config::client_ip_header) can choose another header, and
+    /// no header but that one counts. It is `None` if that entry is no address. It is `None` too for
+    /// the peer of a Unix socket, unless that is trusted and names a client.
     #[must_use]
     pub fn client_ip(&self) -> Option<IpAddr> {
-        let peer = self.peer.as_ref()?;
+        let peer = self.peer.as_deref()?;
         let nearest = peer.addr().map(|addr| addr.ip());
         if !peer.is_trusted_proxy(nearest) {
             return nearest;
         }
-        forwarded::client_ip(self.headers(), nearest, |ip| peer.is_trusted_proxy(Some(ip)))
+        forwarded::client_ip(self.headers(), nearest, peer)
     }
 
     /// The address at which the client reached this server.

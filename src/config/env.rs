@@ -2,16 +2,13 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::net::Ipv4Addr;
 
-use super::address::Address;
 use super::error::invalid;
 use super::parse::{
-    Parsed, address, count, duration, file_mode, optional, path, platform, reload_signal, size,
-    switch,
+    Parsed, address, count, duration, file_mode, optional, path, platform, port, reload_signal,
+    size, switch, unquote,
 };
 use super::platform::{Platform, is_container_init};
-use super::proxies::TrustedProxies;
 use super::settings::{Config, Secret};
 use crate::logging::{LogFormat, warn};
 
@@ -19,8 +16,8 @@ use crate::logging::{LogFormat, warn};
 pub(crate) const HANDOVER_VARIABLE: &str = "LAMEDUCK_HANDOVER";
 
 impl Config {
-    /// Reads `PORT` and the `LAMEDUCK_*` variables, and detects the [`Platform`]. A variable that is
-    /// empty counts as unset.
+    /// Reads `PORT` and the `LAMEDUCK_*` variables, and detects the [`Platform`]. One pair of
+    /// quotes around a value is dropped, and a variable that is empty counts as unset.
     ///
     /// # Errors
     ///
@@ -33,8 +30,8 @@ impl Config {
 }
 
 pub(crate) fn read(variables: impl IntoIterator<Item = (String, String)>) -> io::Result<Config> {
-    let mut given: Vec<_> =
-        variables.into_iter().filter(|(_, value)| !value.trim().is_empty()).collect();
+    let unquoted = variables.into_iter().map(|(name, value)| (name, unquote(&value).to_owned()));
+    let mut given: Vec<_> = unquoted.filter(|(_, value)| !value.is_empty()).collect();
     if given.iter().any(|(name, _)| name == "LAMEDUCK_ADDR") {
         given.retain(|(name, _)| name != "PORT");
     }
@@ -46,18 +43,20 @@ pub(crate) fn read(variables: impl IntoIterator<Item = (String, String)>) -> io:
     };
     for (name, value) in given {
         // The value is not quoted, because it may be a secret that was meant for another variable.
-        set(&mut config, &name, value.trim())
+        set(&mut config, &name, &value)
             .map_err(|wanted| invalid(format!("{name} is not {wanted}")))?;
     }
     config.check()?;
     Ok(config)
 }
 
-fn set(config: &mut Config, name: &str, value: &str) -> Parsed<()> {
+fn set(config: &mut Config, name: &str, text: &str) -> Parsed<()> {
+    // A value that was copied from nginx ends with a semicolon. Free text, such as a token, keeps it.
+    let value = text.strip_suffix(';').map_or(text, str::trim_end);
+    let free_text = || optional(text, |text| Ok(Secret(text.to_owned())));
     match name {
         "PORT" => {
-            let port = value.parse().or(Err("a port; write 8080"))?;
-            config.addr = Address::Tcp((Ipv4Addr::UNSPECIFIED, port).into());
+            config.addr = port(value)?;
             config.addr_was_set = true;
         }
         "LAMEDUCK_ADDR" => {
@@ -74,8 +73,9 @@ fn set(config: &mut Config, name: &str, value: &str) -> Parsed<()> {
         "LAMEDUCK_GRACE" => config.grace = Some(duration(value)?),
         "LAMEDUCK_DRAIN_MIN" => config.drain_min = Some(duration(value)?),
         "LAMEDUCK_DRAIN_QUIET" => config.drain_quiet = Some(duration(value)?),
-        "LAMEDUCK_DRAIN_MAX" => config.drain_max = Some(duration(value)?),
+        "LAMEDUCK_DRAIN_MAX" => config.drain_max = optional(value, duration)?,
         "LAMEDUCK_DRAIN_IDLE" => config.drain_idle = Some(duration(value)?),
+        "LAMEDUCK_WORKERS" | "LAMEDUCK_LOOPS" if value.eq_ignore_ascii_case("auto") => {}
         "LAMEDUCK_WORKERS" => config.workers = Some(count(value)?),
         "LAMEDUCK_LOOPS" => config.loops = Some(count(value)?),
         "LAMEDUCK_MAX_QUEUED" => config.max_queued = Some(count(value)?),
@@ -89,17 +89,17 @@ fn set(config: &mut Config, name: &str, value: &str) -> Parsed<()> {
         "LAMEDUCK_IDLE_TIMEOUT" => config.timeouts.idle = duration(value)?,
         // It is `Logger` that acts on this.
         "LAMEDUCK_LOG" => _ = LogFormat::parse(value)?,
-        "LAMEDUCK_TOKEN" => config.token = Some(Secret(value.into())),
+        "LAMEDUCK_TOKEN" => config.token = free_text()?,
         "LAMEDUCK_TRUSTED_PROXIES" => {
-            let proxies = optional(value, |list| Ok(TrustedProxies::new([list])))?;
-            config.trusted_proxies = proxies.unwrap_or_default();
+            config.trusted_proxies.set_peers(optional(value, |list| Ok(list.to_owned()))?);
         }
+        "LAMEDUCK_CLIENT_IP_HEADER" => config.trusted_proxies.set_header(value),
         "LAMEDUCK_TLS_CERT" => config.tls.cert = optional(value, path)?,
         "LAMEDUCK_TLS_KEY" => config.tls.key = optional(value, path)?,
         "LAMEDUCK_TLS_CLIENT_CA" => config.tls.client_ca = optional(value, path)?,
         "LAMEDUCK_GOAWAY" => config.fleet.goaway = switch(value)?,
         "LAMEDUCK_REGISTRY" if switch(value) == Ok(false) => {}
-        "LAMEDUCK_REGISTRY" => config.fleet.registry = Some(Secret(value.into())),
+        "LAMEDUCK_REGISTRY" => config.fleet.registry = free_text()?,
         "LAMEDUCK_SERVICE" => config.fleet.service = Some(Secret(value.into())),
         "LAMEDUCK_ADVERTISE" => config.fleet.advertise = Some(Secret(value.into())),
         HANDOVER_VARIABLE => {}
@@ -118,6 +118,7 @@ fn set(config: &mut Config, name: &str, value: &str) -> Parsed<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::address::Address;
     use crate::config::signal::ReloadSignal;
 
     fn config(variables: &[(&str, &str)]) -> io::Result<Config> {
@@ -135,6 +136,11 @@ mod tests {
             ("2M", 120_000),
             ("1m30s", 90_000),
             ("45 seconds", 45_000),
+            ("1m 30s", 90_000),
+            ("75s;", 75_000),
+            ("\"45s\"", 45_000),
+            (" '45s'\r", 45_000),
+            ("\"\"", 30_000),
             ("", 30_000),
         ] {
             let grace = config(&[("LAMEDUCK_GRACE", typed)]).unwrap().timing().grace;
@@ -144,7 +150,16 @@ mod tests {
 
     #[test]
     fn sizes_are_read_as_people_type_them() {
-        for (typed, bytes) in [("2MiB", 2 << 20), ("2 mib", 2 << 20), ("1kB", 1000), ("17", 17)] {
+        for (typed, bytes) in [
+            ("2MiB", 2 << 20),
+            ("2 mib", 2 << 20),
+            ("2Mi", 2 << 20),
+            ("10m", 10 << 20),
+            ("512K", 512 << 10),
+            ("1kB", 1000),
+            ("17", 17),
+            ("0B", 0),
+        ] {
             assert_eq!(size(typed), Ok(bytes), "{typed:?}");
         }
     }
@@ -156,6 +171,54 @@ mod tests {
         assert_eq!(addr(&[("LAMEDUCK_ADDR", "[::1]:82"), ("PORT", "junk")]), "[::1]:82");
         assert_eq!(addr(&[("LAMEDUCK_ADDR", ":83")]), "0.0.0.0:83");
         assert_eq!(addr(&[("LAMEDUCK_ADDR", "localhost:84")]), "127.0.0.1:84");
+    }
+
+    #[test]
+    fn addresses_are_read_as_other_servers_write_them() {
+        let addr = |name, typed| config(&[(name, typed)]).unwrap().addr;
+        for typed in ["81", "81;", ":81", "*:81", ":::81", "http://+:81", "tcp://:81"] {
+            assert_eq!(addr("LAMEDUCK_ADDR", typed), Address::Port(81), "{typed}");
+        }
+        assert_eq!(addr("PORT", "':81'"), Address::Port(81));
+        for typed in ["0.0.0.0:81", "tcp://0.0.0.0:81", "HTTP://0.0.0.0:81/"] {
+            assert_eq!(addr("LAMEDUCK_ADDR", typed), Address::Tcp(([0; 4], 81).into()), "{typed}");
+        }
+        assert_eq!(addr("LAMEDUCK_ADDR", "unix:/a.sock;"), Address::Unix("/a.sock".into()));
+    }
+
+    #[test]
+    fn a_word_for_the_default_gives_the_default() {
+        for (name, word) in [
+            ("LAMEDUCK_WORKERS", "auto"),
+            ("LAMEDUCK_LOOPS", "Auto;"),
+            ("LAMEDUCK_DRAIN_MAX", "none"),
+            ("LAMEDUCK_TOKEN", "none"),
+            ("LAMEDUCK_TOKEN", "off"),
+            ("LAMEDUCK_REGISTRY", "none"),
+            ("LAMEDUCK_TRUSTED_PROXIES", "none"),
+        ] {
+            let (given, unset) = (config(&[(name, word)]).unwrap(), config(&[]).unwrap());
+            assert_eq!(format!("{given:?}"), format!("{unset:?}"), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_token_loses_one_pair_of_quotes_and_nothing_else() {
+        for (typed, meant) in
+            [("\"a\"", "a"), ("'\"a\"'", "\"a\""), ("\"a'", "\"a'"), ("\"", "\""), ("a;", "a;")]
+        {
+            assert_eq!(config(&[("LAMEDUCK_TOKEN", typed)]).unwrap().token.unwrap().0, meant);
+        }
+    }
+
+    #[test]
+    fn the_header_and_the_proxies_can_be_set_in_either_order() {
+        let header = ("LAMEDUCK_CLIENT_IP_HEADER", "X-Real-IP");
+        let peers = ("LAMEDUCK_TRUSTED_PROXIES", "unix");
+        for variables in [[header, peers], [peers, header]] {
+            let proxies = config(&variables).unwrap().trusted_proxies;
+            assert_eq!((proxies.header(), proxies.contains_unix_peers()), ("x-real-ip", true));
+        }
     }
 
     #[test]
@@ -204,6 +267,14 @@ mod tests {
             ("PORT", "99999"),
             ("LAMEDUCK_ADDR", "127.0.0.1"),
             ("LAMEDUCK_ADDR", "::1"),
+            ("LAMEDUCK_ADDR", "fd00::1:80"),
+            ("LAMEDUCK_ADDR", "443 ssl"),
+            ("LAMEDUCK_ADDR", "https://0.0.0.0:443"),
+            ("LAMEDUCK_IDLE_TIMEOUT", "75 60"),
+            ("LAMEDUCK_IDLE_TIMEOUT", "75s 60s"),
+            ("LAMEDUCK_MAX_BODY", "0"),
+            ("LAMEDUCK_MAX_BODY", "1,5m"),
+            ("LAMEDUCK_CLIENT_IP_HEADER", "X-Forward-For"),
             ("LAMEDUCK_GRACE", "soon"),
             ("LAMEDUCK_GRACE", "0"),
             ("LAMEDUCK_GRACE", "1e30"),

@@ -14,17 +14,43 @@ use super::signal::ReloadSignal;
 /// The value, or the rest of the sentence that begins `NAME is not`.
 pub(super) type Parsed<T> = Result<T, &'static str>;
 
+/// Drops one pair of quotes. A shell would have, but `docker --env-file` and a list under Compose's
+/// `environment` keep them.
+pub(super) fn unquote(value: &str) -> &str {
+    let value = value.trim();
+    let inside = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or_else(|| inside('\'')).map_or(value, str::trim)
+}
+
+pub(super) fn port(value: &str) -> Parsed<Address> {
+    let digits = value.strip_prefix(':').unwrap_or(value);
+    digits.parse().map(Address::Port).or(Err("a port; write 8080"))
+}
+
 pub(crate) fn address(value: &str) -> Parsed<Address> {
+    const WANTED: &str =
+        "an address; write :8080, 127.0.0.1:8080, [::1]:8080 or unix:/run/app.sock";
     if let Some(path) = strip_prefix_ignoring_case(value, "unix:") {
         return unix_path(path).map(Address::Unix);
     }
-    let full = match value.trim_start_matches(':').parse::<u16>() {
-        Ok(port) if !value.starts_with("::") => format!("0.0.0.0:{port}"),
-        _ => value.to_owned(),
-    };
+    if strip_prefix_ignoring_case(value, "https://").is_some() {
+        return Err("an address; leave out https://, and set LAMEDUCK_TLS_CERT to turn TLS on");
+    }
+    let url = ["http://", "tcp://"].iter().find_map(|it| strip_prefix_ignoring_case(value, it));
+    let value = url.map_or(value, |rest| rest.trim_end_matches('/'));
+    let (host, port) = value.rsplit_once(':').unwrap_or(("", value));
+    let port = port.parse().or(Err(WANTED))?;
+    // For every address, nginx has `*`, ASP.NET has `+`, and HAProxy has `::` with no brackets.
+    if matches!(host, "" | "*" | "+" | "::") {
+        return Ok(Address::Port(port));
+    }
+    // An IPv6 address with no brackets and no port would lose its last group to the port.
+    if host.contains(':') && !host.starts_with('[') {
+        return Err(WANTED);
+    }
     // `localhost` names ::1 too, and more clients reach 127.0.0.1.
-    let found = full.to_socket_addrs().into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
-    found.map(Address::Tcp).ok_or("an address; write 0.0.0.0:8080, [::]:8080 or unix:/run/app.sock")
+    let found = value.to_socket_addrs().into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
+    found.map(Address::Tcp).ok_or(WANTED)
 }
 
 fn unix_path(path: &str) -> Parsed<PathBuf> {
@@ -82,14 +108,30 @@ pub(crate) fn duration(value: &str) -> Parsed<Duration> {
         .parse_multiple(None)
         .disable_infinity()
         .build();
-    let parsed = parser.parse(&value.to_lowercase()).ok();
+    let value = value.to_lowercase();
+    // The parser would add up nginx's `75s 60s`, which is two values, and take `1 500` for 501.
+    let is_digit = |c: char| c.is_ascii_digit() || c == '.';
+    let units = Vec::from_iter(value.split(is_digit).filter(|it| !it.is_empty()).map(str::trim));
+    let is_one = (0..units.len()).all(|i| !units[i].is_empty() && !units[..i].contains(&units[i]));
+    let parsed = parser.parse(&value).ok().filter(|_| is_one);
     parsed.and_then(|parsed| parsed.try_into().ok()).ok_or("a duration; write 30s or 500ms")
 }
 
 pub(super) fn size(value: &str) -> Parsed<usize> {
+    // To nginx this means no limit, and here it would refuse every body.
+    if value == "0" {
+        return Err(
+            "a size: there is always a limit, so write one such as 1GiB, or 0B for no bytes",
+        );
+    }
+    // A lone letter, as in `10m`, is a power of 1024 to nginx, Docker, PHP and Java.
+    let units = match value.ends_with(['b', 'B']) {
+        true => parse_size::Config::new(),
+        false => parse_size::Config::new().with_binary(),
+    };
     // The parser overflows as it rounds a number that is longer than any `u64`.
     let short = value.bytes().filter(u8::is_ascii_digit).count() <= 20;
-    let parsed = short.then(|| parse_size::parse_size(value).ok()).flatten();
+    let parsed = short.then(|| units.parse_size(value).ok()).flatten();
     parsed.and_then(|parsed| parsed.try_into().ok()).ok_or("a size; write 2MiB or 65536")
 }
 

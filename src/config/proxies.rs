@@ -3,34 +3,59 @@
 use std::fmt;
 use std::net::IpAddr;
 
-/// The value of `LAMEDUCK_TRUSTED_PROXIES`.
-#[derive(Clone, Debug, Default)]
+/// The headers in which proxies name a client. The first is the default. The setting takes no other
+/// name, because a mistyped one would give every client the proxy's address.
+const HEADERS: [&str; 5] =
+    ["x-forwarded-for", "forwarded", "x-real-ip", "cf-connecting-ip", "fly-client-ip"];
+
+/// The values of `LAMEDUCK_TRUSTED_PROXIES` and `LAMEDUCK_CLIENT_IP_HEADER`. A builder method can't
+/// fail, so what could not be read is noted for `Config::check`. Its text is not kept, because it
+/// may be a misplaced secret.
+#[derive(Clone, Debug)]
 pub(crate) struct TrustedProxies {
     ranges: Vec<Range>,
     unix_peers: bool,
-    /// The number of the first entry that could not be read, from 1. Its text may be a misplaced
-    /// secret. A builder method can't fail, so this waits for `Config::check`.
+    /// The number of the first entry that could not be read, from 1.
     unreadable: Option<usize>,
+    /// `None` if the name was not one of `HEADERS`.
+    header: Option<&'static str>,
+}
+
+impl Default for TrustedProxies {
+    fn default() -> Self {
+        Self { ranges: Vec::new(), unix_peers: false, unreadable: None, header: Some(HEADERS[0]) }
+    }
 }
 
 impl TrustedProxies {
-    /// Each of `lists` holds entries with commas or spaces between them.
-    pub(super) fn new(lists: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let mut proxies = Self::default();
+    /// Each of `lists` holds entries with commas, semicolons or spaces between them. It may be
+    /// written as an array of JSON or YAML.
+    pub(super) fn set_peers(&mut self, lists: impl IntoIterator<Item: AsRef<str>>) {
+        *self = Self { header: self.header, ..Self::default() };
         let mut number = 0;
         for list in lists {
-            for entry in list.as_ref().split(',').flat_map(str::split_whitespace) {
+            let entries = list.as_ref().split([',', ';']).flat_map(str::split_whitespace);
+            let entries = entries.map(|entry| entry.trim_matches(['[', ']', '"', '\'']));
+            for entry in entries.filter(|entry| !entry.is_empty()) {
                 number += 1;
                 if entry.trim_end_matches(':').eq_ignore_ascii_case("unix") {
-                    proxies.unix_peers = true;
+                    self.unix_peers = true;
                 } else if let Some(range) = Range::parse(entry) {
-                    proxies.ranges.push(range);
+                    self.ranges.push(range);
                 } else {
-                    proxies.unreadable.get_or_insert(number);
+                    self.unreadable.get_or_insert(number);
                 }
             }
         }
-        proxies
+    }
+
+    pub(super) fn set_header(&mut self, name: &str) {
+        self.header = HEADERS.into_iter().find(|known| known.eq_ignore_ascii_case(name.trim()));
+    }
+
+    /// The name of the one header that is believed, in lower case.
+    pub fn header(&self) -> &'static str {
+        self.header.unwrap_or(HEADERS[0])
     }
 
     /// Whether `ip` is that of a trusted proxy. An IPv4 address is the same one in its IPv6 form,
@@ -45,6 +70,10 @@ impl TrustedProxies {
     }
 
     pub(super) fn fault(&self) -> Option<String> {
+        if self.header.is_none() {
+            let known = HEADERS.join(", ");
+            return Some(format!("LAMEDUCK_CLIENT_IP_HEADER is not one of these: {known}"));
+        }
         let number = self.unreadable?;
         Some(format!(
             "LAMEDUCK_TRUSTED_PROXIES has an entry, number {number}, that is not an address or a \
@@ -71,7 +100,7 @@ struct Range {
 impl Range {
     fn parse(entry: &str) -> Option<Self> {
         let (ip, prefix) = entry.split_once('/').map_or((entry, None), |(ip, p)| (ip, Some(p)));
-        let written: IpAddr = ip.trim_matches(['[', ']']).parse().ok()?;
+        let written: IpAddr = ip.trim_end_matches(']').parse().ok()?;
         let prefix = prefix.map_or(Some(width(written)), |prefix| prefix.parse().ok())?;
         let host_bits = width(written).checked_sub(prefix)?;
         let network = written.to_canonical();
@@ -108,11 +137,14 @@ mod tests {
             ("10.0.0.1, [::1] fd00::/8", "::1", true),
             ("10.0.0.1, [::1] fd00::/8", "FDFF::1", true),
             ("10.0.0.1, [::1] fd00::/8", "fe00::1", false),
+            ("10.0.0.0/8; 192.168.0.0/16;", "192.168.1.1", true),
+            (r#"[ "10.0.0.0/8", '[fd00::]/8' ]"#, "fd00::1", true),
             ("0.0.0.0/0", "192.0.2.1", true),
             ("0.0.0.0/0", "::1", false),
             ("unix", "127.0.0.1", false),
         ] {
-            let proxies = TrustedProxies::new([list]);
+            let mut proxies = TrustedProxies::default();
+            proxies.set_peers([list]);
             assert_eq!(proxies.fault(), None);
             assert_eq!(proxies.contains(ip.parse().unwrap()), is_trusted, "{ip} in {list}");
             assert_eq!(proxies.contains_unix_peers(), list == "unix");

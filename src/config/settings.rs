@@ -1,7 +1,7 @@
 //! The settings as the user gave them. `None` means that one was not set.
 
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -116,7 +116,7 @@ impl<T> fmt::Debug for Secret<T> {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            addr: Address::Tcp((Ipv4Addr::UNSPECIFIED, 8080).into()),
+            addr: Address::Port(8080),
             addr_was_set: false,
             admin_addr: None,
             socket_mode: None,
@@ -158,7 +158,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// `LAMEDUCK_ADDR`: where to listen. The default is `0.0.0.0:8080`.
+    /// `LAMEDUCK_ADDR`: where to listen. The default is port 8080 of every address, IPv4 and IPv6.
     pub fn addr(mut self, addr: impl Into<SocketAddr>) -> Self {
         self.addr = Address::Tcp(addr.into());
         self.addr_was_set = true;
@@ -325,7 +325,7 @@ impl Config {
         self
     }
 
-    /// `LAMEDUCK_TRUSTED_PROXIES`: the peers whose `X-Forwarded-For` and `Forwarded` headers are
+    /// `LAMEDUCK_TRUSTED_PROXIES`: the peers whose [`client_ip_header`](Self::client_ip_header) is
     /// believed. Each is an address, a range, or `unix` for every peer on a Unix socket. There are
     /// none by default. `Server::bind` refuses an entry that it can't read.
     ///
@@ -333,7 +333,15 @@ impl Config {
     /// let config = lameduck::Config::default().trusted_proxies(["10.0.0.0/8", "::1", "unix"]);
     /// ```
     pub fn trusted_proxies(mut self, proxies: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.trusted_proxies = TrustedProxies::new(proxies);
+        self.trusted_proxies.set_peers(proxies);
+        self
+    }
+
+    /// `LAMEDUCK_CLIENT_IP_HEADER`: the one header in which the trusted proxies name the client. It
+    /// is `X-Forwarded-For` by default, and can be `Forwarded`, `X-Real-IP`, `CF-Connecting-IP` or
+    /// `Fly-Client-IP`. `Server::bind` refuses any other.
+    pub fn client_ip_header(mut self, name: &str) -> Self {
+        self.trusted_proxies.set_header(name);
         self
     }
 

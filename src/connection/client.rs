@@ -112,6 +112,14 @@ impl Peer for Client {
         ip.map_or_else(|| proxies.contains_unix_peers(), |ip| proxies.contains(ip))
     }
 
+    fn client_ip_header(&self) -> &'static str {
+        self.site.trusted_proxies.header()
+    }
+
+    fn warn(&self, cause: &'static str, detail: fmt::Arguments<'_>) {
+        self.site.warnings.warn(cause, detail, Instant::now());
+    }
+
     fn body_limit(&self) -> u64 {
         self.site.limits.body as u64
     }

@@ -132,16 +132,13 @@ fn choose<'a>(free: &'a [Passed], wanted: Wanted<'_>) -> Vec<&'a Passed> {
 
 /// Whether clients of the one address can arrive at the other.
 fn overlap(a: &Address, b: &Address) -> bool {
-    match (a, b) {
-        (Address::Tcp(a), Address::Tcp(b)) => {
-            let (a_ip, b_ip) = (a.ip().to_canonical(), b.ip().to_canonical());
-            a.port() == b.port() && (a_ip == b_ip || a_ip.is_unspecified() || b_ip.is_unspecified())
-        }
-        (Address::Unix(a), Address::Unix(b)) => {
-            path::absolute(a).is_ok_and(|a| path::absolute(b).is_ok_and(|b| a == b))
-        }
-        _ => false,
+    if let (Address::Unix(a), Address::Unix(b)) = (a, b) {
+        return path::absolute(a).is_ok_and(|a| path::absolute(b).is_ok_and(|b| a == b));
     }
+    a.tcp().zip(b.tcp()).is_some_and(|(a, b)| {
+        let (a_ip, b_ip) = (a.ip().to_canonical(), b.ip().to_canonical());
+        a.port() == b.port() && (a_ip == b_ip || a_ip.is_unspecified() || b_ip.is_unspecified())
+    })
 }
 
 #[cfg(test)]

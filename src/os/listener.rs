@@ -1,7 +1,7 @@
 //! Listening sockets, TCP or Unix.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -104,6 +104,7 @@ impl Listener {
     pub fn bind(address: &Address, role: ListenerRole, mode: Option<u32>) -> io::Result<Self> {
         let bind = || {
             let (socket, file) = match address {
+                Address::Port(port) => (bind_every_address(*port)?, None),
                 Address::Tcp(addr) => (bind_tcp(*addr)?, None),
                 Address::Unix(path) => {
                     let (socket, file) = SocketFile::bind(path, mode)?;
@@ -258,6 +259,13 @@ impl ListenerHandle {
     pub fn upgrade(&self) -> Option<Listener> {
         self.0.upgrade().map(Listener)
     }
+}
+
+/// One socket for IPv6 and IPv4, or for IPv4 alone if the host can't make such a socket.
+fn bind_every_address(port: u16) -> io::Result<Socket> {
+    let both = bind_tcp((Ipv6Addr::UNSPECIFIED, port).into()).ok();
+    both.filter(|socket| matches!(socket.only_v6(), Ok(false)))
+        .map_or_else(|| bind_tcp((Ipv4Addr::UNSPECIFIED, port).into()), Ok)
 }
 
 fn bind_tcp(addr: SocketAddr) -> io::Result<Socket> {

@@ -7,8 +7,13 @@ use std::path::{Component, Path};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-/// Opens `relative` beneath `root`. Gives `None` if it does not exist, can't be read, has a name
-/// that begins with a dot on its way, or is a link to such a name or to the outside.
+/// Whether a name begins with a dot. `.well-known` is meant for the public (RFC 8615).
+pub(super) fn is_hidden(name: &[u8]) -> bool {
+    name.starts_with(b".") && name != b".well-known"
+}
+
+/// Opens `relative` beneath `root`. Gives `None` if it does not exist, has a hidden name on its way,
+/// or is a link to such a name or to the outside.
 pub(super) fn open(root: &Path, relative: &Path) -> io::Result<Option<File>> {
     let outcome = match walk(root, relative) {
         // `O_NOFOLLOW` met a link. FreeBSD reports that as `EMLINK`.
@@ -18,7 +23,7 @@ pub(super) fn open(root: &Path, relative: &Path) -> io::Result<Option<File>> {
         outcome => outcome,
     };
     outcome.or_else(|error| match errno(&error) {
-        Some(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::ACCESS) => Ok(None),
+        Some(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG) => Ok(None),
         // A cycle of links, and a socket.
         Some(Errno::LOOP | Errno::MLINK | Errno::NXIO | Errno::OPNOTSUPP) => Ok(None),
         _ => Err(error),
@@ -31,7 +36,11 @@ fn errno(error: &io::Error) -> Option<Errno> {
 
 fn walk_resolved(root: &Path, relative: &Path) -> io::Result<Option<File>> {
     let root = root.canonicalize()?;
-    let target = root.join(relative).canonicalize()?;
+    let target = match root.join(relative).canonicalize() {
+        // The folder that is closed may lie outside, and a client must not learn that it exists.
+        Err(error) if errno(&error) == Some(Errno::ACCESS) => return Ok(None),
+        outcome => outcome?,
+    };
     target.strip_prefix(&root).map_or(Ok(None), |relative| walk(&root, relative))
 }
 
@@ -40,7 +49,7 @@ fn walk(root: &Path, relative: &Path) -> io::Result<Option<File>> {
     let is_visible = |component| match component {
         Component::Normal(name) => {
             let name = name.as_encoded_bytes();
-            !name.starts_with(b".") && !name.contains(&0)
+            !is_hidden(name) && !name.contains(&0)
         }
         _ => false,
     };

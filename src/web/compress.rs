@@ -92,10 +92,8 @@ fn is_compressible(response: &Response) -> bool {
 /// RFC 9110 §12.5.3: a coding's own entry overrides `*`, and a weight of zero forbids it.
 fn accepts_gzip(headers: &HeaderMap) -> bool {
     let allows = |wanted: &str| {
-        lists::members(headers, ACCEPT_ENCODING).find_map(|member| {
-            let (coding, weight) = member.split_once(';').unwrap_or((member, "q=1"));
-            let weight = weight.split_once('=').and_then(|(_, it)| it.trim().parse::<f32>().ok());
-            coding.trim().eq_ignore_ascii_case(wanted).then(|| weight.is_some_and(|it| it > 0.0))
+        lists::choices(headers, ACCEPT_ENCODING).find_map(|(coding, is_accepted)| {
+            coding.eq_ignore_ascii_case(wanted).then_some(is_accepted)
         })
     };
     ["gzip", "x-gzip", "*"].into_iter().find_map(allows).unwrap_or(false)

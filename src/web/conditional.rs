@@ -23,8 +23,8 @@ pub(super) fn respond(
     if headers.typed_get::<IfMatch>().is_some_and(|tags| !tags.precondition_passes(&etag)) {
         return Err(Error::new(StatusCode::PRECONDITION_FAILED, "the file has changed"));
     }
-    let is_cached =
-        headers.typed_get::<IfNoneMatch>().is_some_and(|tags| !tags.precondition_passes(&etag));
+    let is_cached = matches!(*request.method(), Method::GET | Method::HEAD)
+        && headers.typed_get::<IfNoneMatch>().is_some_and(|tags| !tags.precondition_passes(&etag));
     let mut validators = HeaderMap::new();
     validators.typed_insert(etag);
 

@@ -11,7 +11,7 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use super::lists;
-use crate::app::parse_origin;
+use crate::app::{AllowedOrigins, Origin};
 use crate::config::invalid;
 use crate::{Error, Next, Request, Response, Result, Router};
 
@@ -31,8 +31,7 @@ const PREFLIGHT_MAX_AGE: u32 = 600;
 /// still reaches the handlers.
 #[derive(Clone, Debug)]
 pub struct Cors {
-    /// As browsers spell them, or `*`.
-    origins: Vec<String>,
+    origins: AllowedOrigins,
     credentials: bool,
     exposed: Vec<HeaderName>,
 }
@@ -45,10 +44,8 @@ impl Cors {
     ///
     /// An origin that is not a scheme and a host, with or without a port.
     pub fn new(origins: impl IntoIterator<Item: AsRef<str>>) -> io::Result<Self> {
-        let origins = origins.into_iter().map(|origin| parse_origin(origin.as_ref()));
-        let origins = origins
-            .collect::<Result<_, _>>()
-            .map_err(|error| invalid(format!("the CORS {error}")))?;
+        let origins =
+            AllowedOrigins::parse(origins).map_err(|error| invalid(format!("the CORS {error}")))?;
         Ok(Self { origins, credentials: false, exposed: Vec::new() })
     }
 
@@ -59,7 +56,7 @@ impl Cors {
     /// As for `new`, and `*`, which would let every site act as the user.
     pub fn with_credentials(origins: impl IntoIterator<Item: AsRef<str>>) -> io::Result<Self> {
         let cors = Self::new(origins)?;
-        if cors.allows_all() {
+        if cors.origins.allows_all() {
             return Err(invalid("CORS with credentials needs a list of origins, not `*`".into()));
         }
         Ok(Self { credentials: true, ..cors })
@@ -73,21 +70,19 @@ impl Cors {
         self
     }
 
-    fn allows_all(&self) -> bool {
-        self.origins.iter().any(|origin| origin == "*")
-    }
-
     /// The value of `Access-Control-Allow-Origin` for this request, if it is to have one.
     fn allowed_origin(&self, request: &Request) -> Option<HeaderValue> {
-        if self.allows_all() {
+        if self.origins.allows_all() {
             return Some(HeaderValue::from_static("*"));
         }
-        let origin = request.headers().get(ORIGIN)?;
-        self.origins.iter().any(|allowed| allowed == origin).then(|| origin.clone())
+        // A browser compares the answer with what it has sent, so that spelling goes back.
+        let sent = request.headers().get(ORIGIN)?;
+        let origin = Origin::from_header(sent.to_str().ok()?);
+        self.origins.allows(origin.as_ref()).then(|| sent.clone())
     }
 
     fn add_headers(&self, request: &Request, headers: &mut HeaderMap) {
-        if !self.allows_all() {
+        if !self.origins.allows_all() {
             lists::add_vary(headers, "origin");
         }
         let Some(origin) = self.allowed_origin(request) else { return };

@@ -3,17 +3,16 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use http::header::{ACCEPT, ALLOW, CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
+use http::header::{ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_ENCODING, VARY, X_CONTENT_TYPE_OPTIONS};
 use http::{Method, StatusCode};
-use mime_guess::mime;
 
-use super::etags::ETags;
-use super::{beneath, conditional, lists};
+use super::{beneath, conditional, etags, lists, media_types};
 use crate::{Error, Request, Response, Result, Router};
 
 const INDEX: &str = "index.html";
+
+type OpenFile = (File, Metadata);
 
 /// A folder of static files.
 ///
@@ -28,8 +27,9 @@ const INDEX: &str = "index.html";
 /// range. A subfolder is served by its `index.html`, and is never listed.
 ///
 /// Nothing outside the folder is served, and nothing whose name or whose folder's name begins with
-/// a dot. That holds through symbolic links too. To serve `/.well-known`, nest a second `Folder`
-/// there. Kubernetes mounts a ConfigMap as links into a hidden folder, so serve `MOUNT/..data`.
+/// a dot, except for `.well-known`. That holds through symbolic links too. Kubernetes mounts a
+/// ConfigMap as links into a hidden folder, so serve `MOUNT/..data`. A file that the server's user
+/// may not read gets a 403 and a line in the log.
 ///
 /// The `ETag` is a hash of the content, so it changes with every build that changes the file, and
 /// is the same on every replica. A file over 16 MiB is known by its inode and its time of change
@@ -41,7 +41,6 @@ pub struct Folder {
     root: PathBuf,
     fallback: Option<PathBuf>,
     cache_control: String,
-    etags: Arc<ETags>,
 }
 
 impl Folder {
@@ -55,11 +54,12 @@ impl Folder {
         root.read_dir().map_err(|why| {
             io::Error::new(why.kind(), format!("the folder {root:?} can't be served: {why}"))
         })?;
-        Ok(Self { root, fallback: None, cache_control: "no-cache".into(), etags: Arc::default() })
+        Ok(Self { root, fallback: None, cache_control: "no-cache".into() })
     }
 
-    /// Answers unknown paths with this file of the folder, as a single-page app needs. A path with
-    /// an extension gets it only if the client asks for HTML, so a missing script is still a 404.
+    /// Answers unknown paths with this file of the folder, as a single-page app needs. A client gets
+    /// it if it asks for HTML, or if it names no type and the path has no extension. So a missing
+    /// script is still a 404, and so is a call that asks for JSON.
     #[must_use]
     pub fn fallback(mut self, file: &str) -> Self {
         self.fallback = Some(file.trim_start_matches("./").trim_start_matches('/').into());
@@ -89,9 +89,27 @@ impl Folder {
         Router::new().nest("/", files)
     }
 
-    /// Answers `request` with the file at `path`, which is decoded and relative to the folder.
+    /// Answers from a handler with one file of the folder, with its type, its `ETag` and its ranges.
+    /// `path` is relative to the folder and can't lead out of it, so it may come from the client.
+    ///
+    /// ```
+    /// use lameduck::{Router, web::Folder};
+    ///
+    /// let app = Router::new().get("/manual", |req| Folder::new("docs")?.send(req, "guide.md"));
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A 404 if the folder serves no such file, and a 403 if it may not be read. A 412 or a 416 if
+    /// the request's condition or range can't be met.
+    pub fn send(&self, request: &Request, path: impl AsRef<Path>) -> Result<Response> {
+        let file = self.open_file(request, path.as_ref())?.ok_or_else(not_found)?;
+        respond(request, path.as_ref(), file, &self.cache_control)
+    }
+
+    /// Answers `request` with what is at `path`, which is decoded and relative to the folder.
     fn serve(&self, request: &Request, path: &str) -> Result<Response> {
-        if path.split('/').any(|name| name.starts_with('.')) {
+        if path.split('/').any(|name| beneath::is_hidden(name.as_bytes())) {
             return Err(not_found());
         }
         // A doubled or escaped slash leads to no file, or it would bypass middleware that guards a
@@ -99,70 +117,92 @@ impl Folder {
         if path.starts_with('/') || path.contains("//") || request.path().contains("%2F") {
             return self.serve_fallback(request, path);
         }
-        let found = self.open(path.as_ref())?;
+        let found = self.open(request, path.as_ref())?;
         if found.as_ref().is_some_and(|(_, metadata)| metadata.is_dir()) {
             let index = Path::new(path).join(INDEX);
-            if let Some(file) = self.open_file(&index)? {
+            if let Some(file) = self.open_file(request, &index)? {
                 if !request.path().ends_with('/') {
                     return Ok(add_final_slash(request));
                 }
-                return self.send(request, &index, file, &self.cache_control);
+                return self.serve_file(request, &index, file);
             }
         } else if let Some(file) = found.filter(|it| it.1.is_file() && !path.ends_with('/')) {
-            return self.send(request, path.as_ref(), file, &self.cache_control);
+            return self.serve_file(request, path.as_ref(), file);
         }
         self.serve_fallback(request, path)
     }
 
-    fn serve_fallback(&self, request: &Request, path: &str) -> Result<Response> {
-        let Some(fallback) = &self.fallback else { return Err(not_found()) };
-        let has_extension = Path::new(path).extension().is_some();
-        let wants_html = request.header(ACCEPT).is_some_and(|types| types.contains("text/html"));
-        if !is_read(request) || (has_extension && !wants_html) {
-            return Err(not_found());
-        }
-        let missing = || format!("the fallback {fallback:?} is not a file in {:?}", self.root);
-        let file = self.open_file(fallback)?.ok_or_else(missing)?;
-        let mut response = self.send(request, fallback, file, "no-cache")?;
-        if has_extension {
-            lists::add_vary(response.headers_mut(), "accept");
-        }
-        Ok(response)
-    }
-
-    fn open(&self, path: &Path) -> io::Result<Option<(File, Metadata)>> {
-        let Some(file) = beneath::open(&self.root, path)? else { return Ok(None) };
-        let metadata = file.metadata()?;
-        Ok(Some((file, metadata)))
-    }
-
-    fn open_file(&self, path: &Path) -> io::Result<Option<(File, Metadata)>> {
-        Ok(self.open(path)?.filter(|(_, metadata)| metadata.is_file()))
-    }
-
-    fn send(
-        &self,
-        request: &Request,
-        path: &Path,
-        (file, metadata): (File, Metadata),
-        cache_control: &str,
-    ) -> Result<Response> {
+    fn serve_file(&self, request: &Request, path: &Path, file: OpenFile) -> Result<Response> {
         if !is_read(request) {
             let error = Error::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes GET, HEAD");
             return Err(error.with_header(ALLOW, "GET, HEAD"));
         }
-        let media_type = mime_guess::from_path(path).first_or_octet_stream();
-        let charset = if media_type.type_() == mime::TEXT { "; charset=utf-8" } else { "" };
-        let etag = self.etags.of(&file, &metadata)?;
-        conditional::respond(
-            request,
-            file,
-            metadata.len(),
-            etag,
-            &format!("{media_type}{charset}"),
-        )?
+        respond(request, path, file, &self.cache_control)
+    }
+
+    fn serve_fallback(&self, request: &Request, path: &str) -> Result<Response> {
+        // A program that looks under `.well-known` would take the page for what it was looking for.
+        let may_be_page = is_read(request) && !path.split('/').any(|name| name.starts_with('.'));
+        let Some(fallback) = self.fallback.as_ref().filter(|_| may_be_page) else {
+            return Err(not_found());
+        };
+        if !wants_page(request, path) {
+            return Err(not_found().with_header(VARY, "accept"));
+        }
+        let missing = || format!("the fallback {fallback:?} is not a file in {:?}", self.root);
+        let file = self.open_file(request, fallback)?.ok_or_else(missing)?;
+        respond(request, fallback, file, "no-cache")?.with_header(VARY, "accept")
+    }
+
+    fn open(&self, request: &Request, path: &Path) -> Result<Option<OpenFile>> {
+        match beneath::open(&self.root, path) {
+            Ok(Some(file)) => Ok(Some(file.metadata().map(|metadata| (file, metadata))?)),
+            Ok(None) => Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let cause = "the server's user may not read this file, or a folder above it";
+                if let Some(peer) = request.peer() {
+                    peer.warn(
+                        cause,
+                        format_args!("{:.300}", format!("{:?}", self.root.join(path))),
+                    );
+                }
+                Err(Error::new(StatusCode::FORBIDDEN, cause))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn open_file(&self, request: &Request, path: &Path) -> Result<Option<OpenFile>> {
+        Ok(self.open(request, path)?.filter(|(_, metadata)| metadata.is_file()))
+    }
+}
+
+fn respond(
+    request: &Request,
+    path: &Path,
+    (file, metadata): OpenFile,
+    cache_control: &str,
+) -> Result<Response> {
+    let (etag, content_type) = (etags::of(&file, &metadata)?, media_types::content_type(path));
+    let response = conditional::respond(request, file, metadata.len(), etag, &content_type)?
         .with_header(CACHE_CONTROL, cache_control)?
-        .with_header(X_CONTENT_TYPE_OPTIONS, "nosniff")
+        .with_header(X_CONTENT_TYPE_OPTIONS, "nosniff")?;
+    match media_types::is_gzipped(path) {
+        true => response.with_header(CONTENT_ENCODING, "gzip"),
+        false => Ok(response),
+    }
+}
+
+/// A browser asks for HTML by name. Crawlers and link previews may name no type, but neither does a
+/// browser that fetches a script, so there the extension decides.
+fn wants_page(request: &Request, path: &str) -> bool {
+    let choices = || lists::choices(request.headers(), ACCEPT);
+    match choices().find(|(media_type, _)| media_type.eq_ignore_ascii_case("text/html")) {
+        Some((_, is_accepted)) => is_accepted,
+        None => {
+            Path::new(path).extension().is_none()
+                && choices().all(|(media_type, _)| matches!(media_type, "*/*" | "text/*"))
+        }
     }
 }
 

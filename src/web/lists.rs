@@ -13,6 +13,18 @@ pub(super) fn contains(headers: &HeaderMap, name: HeaderName, wanted: &str) -> b
     members(headers, name).any(|member| member.eq_ignore_ascii_case(wanted))
 }
 
+/// The members of a header such as `Accept`, without their parameters, and whether each is accepted.
+/// A weight of zero refuses it (RFC 9110 §12.4.2).
+pub(super) fn choices(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = (&str, bool)> {
+    members(headers, name).filter(|member| !member.is_empty()).map(|member| {
+        let mut parts = member.split(';').map(str::trim);
+        let choice = parts.next().unwrap_or_default();
+        let mut parameters = parts.filter_map(|part| part.split_once('='));
+        let weight = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("q"));
+        (choice, weight.is_none_or(|(_, it)| it.trim().parse::<f32>().is_ok_and(|it| it > 0.0)))
+    })
+}
+
 /// Tells caches that the response depends on this header of the request.
 pub(super) fn add_vary(headers: &mut HeaderMap, name: &'static str) {
     if !contains(headers, VARY, name) {

@@ -5,7 +5,7 @@
 //! | A query or a form, into a struct | [`Request::query_as`], [`Request::form_as`] |
 //! | Uploaded files | [`FormFile`], or [`Request::form_with_files`] to stream them |
 //! | Cookies | [`Cookie`], [`Request::cookie`], [`Request::signed_cookie`] |
-//! | Static files | [`Folder`] |
+//! | Static files | [`Folder`], or [`Folder::send`] from a handler |
 //! | gzip | [`compress`] |
 //! | Calls from pages of other origins | [`Cors`] |
 //!
@@ -27,6 +27,7 @@ mod folder;
 mod form_file;
 mod forms;
 mod lists;
+mod media_types;
 mod multipart;
 mod parameters;
 

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use super::code;
 use super::sender::Sender;
+use super::{burst, code};
 use crate::app::{Error, Feed, Result};
 use crate::logging;
 use crate::sync::catch_panic;
@@ -57,10 +57,12 @@ impl Callback {
     fn call_function(&mut self, event: Event<'_>) {
         let Self { function: Some(function), sender, .. } = self else { return };
         // Showing and dropping the error run the user's code too, so they happen in here.
-        let outcome = catch_panic(|| match function(sender, event) {
-            Err(error) if is_closed_socket(&error) && !sender.is_open() => {}
-            Err(error) => close_after(&error, sender),
-            Ok(()) => {}
+        let outcome = burst::during(|| {
+            catch_panic(|| match function(sender, event) {
+                Err(error) if is_closed_socket(&error) && !sender.is_open() => {}
+                Err(error) => close_after(&error, sender),
+                Ok(()) => {}
+            })
         });
         if let Err(panic) = outcome {
             close_after(&panic.into(), sender);

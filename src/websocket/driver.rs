@@ -133,6 +133,7 @@ impl WebSocket {
     pub fn new(upgraded: Upgraded, callback: Callback, feed: Feed, context: &Context) -> Self {
         let Upgraded { remains, output, unread, body_limit } = upgraded;
         context.site.subscribers.add(&feed);
+        callback.sender().mark_opened();
         Self {
             sender: callback.sender().clone(),
             inbox: Inbox::new(Codec::new(body_limit, &unread), remains, callback),

@@ -22,6 +22,7 @@
 //! levels `debug` and `trace`. Keep the target `tungstenite` at `info` in production: a logger that
 //! blocks would stop those loops, and `trace` shows the content of every message.
 
+mod burst;
 mod callback;
 mod code;
 mod codec;

@@ -3,18 +3,11 @@
 
 use http::header::HOST;
 
-use crate::app::Request;
+use crate::app::{Origin, Request};
 
 /// Whether `origin` names the host that the request was sent to. The scheme is not compared, because
 /// a proxy may have ended TLS. A page can't set `X-Forwarded-Host`, so that needs no trusted proxy.
-pub(super) fn is_own(origin: &str, request: &Request) -> bool {
-    let Some((scheme, authority)) = origin.split_once("://") else { return false };
-    let default_port = if scheme == "https" { ":443" } else { ":80" };
+pub(super) fn is_own(origin: &Origin, request: &Request) -> bool {
     let forwarded = request.header("x-forwarded-host").and_then(|hosts| hosts.split(',').next());
-    request
-        .header(HOST)
-        .into_iter()
-        .chain(forwarded)
-        .map(str::trim)
-        .any(|host| host.strip_suffix(default_port).unwrap_or(host).eq_ignore_ascii_case(authority))
+    request.header(HOST).into_iter().chain(forwarded).any(|host| origin.is_at(host.trim()))
 }

@@ -1,6 +1,8 @@
 //! Queues messages for one client. They are framed here, so that many clients can share one frame.
 
 use std::io::Cursor;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
@@ -8,8 +10,8 @@ use std::{fmt, io};
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 
-use super::code;
-use crate::app::{Feed, FeedSender};
+use super::{burst, code};
+use crate::app::{Burst, Feed, FeedSender};
 use crate::logging;
 
 /// With no more than this waiting for it, a client counts as keeping up.
@@ -31,12 +33,26 @@ struct Shared {
     feed: FeedSender,
     /// The code and the reason with which the app has closed the socket.
     close: OnceLock<(u16, Box<str>)>,
+    /// The handler that has accepted the socket. Nothing that it sends can leave before it returns.
+    handler: Burst,
+    /// It guards no other data, so `Relaxed` is enough.
+    has_opened: AtomicBool,
 }
 
 impl Sender {
     pub(super) fn new() -> (Self, Feed) {
         let (sender, feed) = Feed::with_sender();
-        (Self(Arc::new(Shared { feed: sender, close: OnceLock::new() })), feed)
+        let shared = Shared {
+            feed: sender,
+            close: OnceLock::new(),
+            handler: burst::of_handler(),
+            has_opened: AtomicBool::new(false),
+        };
+        (Self(Arc::new(shared)), feed)
+    }
+
+    pub(super) fn mark_opened(&self) {
+        self.0.has_opened.store(true, Relaxed);
     }
 
     /// Queues a text message. It never blocks.
@@ -45,6 +61,7 @@ impl Sender {
     ///
     /// The socket is closing or has closed. So that no message is silently skipped, a client that
     /// falls 1 MiB behind is closed with code 1013, or sooner while the server is short of memory.
+    /// What one call of a callback sends, or the handler before the socket opens, is not counted.
     pub fn send(&self, text: &str) -> io::Result<()> {
         self.push(Data::Text, text.as_bytes())
     }
@@ -93,7 +110,9 @@ impl Sender {
             .format(payload.len() as u64, &mut header)
             .map_err(io::Error::other)?;
         let header = &header.get_ref()[..header.position() as usize];
-        self.0.feed.push([header, payload].into_iter())
+        let is_handler = !self.0.has_opened.load(Relaxed) && self.0.handler == burst::of_handler();
+        let burst = if is_handler { Some(self.0.handler) } else { burst::current() };
+        self.0.feed.push([header, payload].into_iter(), burst)
     }
 
     /// The code and the reason, if the app has closed the socket.

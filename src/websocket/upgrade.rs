@@ -11,7 +11,7 @@ use super::callback::{Callback, Event};
 use super::driver::WebSocket;
 use super::origin;
 use super::sender::Sender;
-use crate::app::{Error, Request, Response, Result, parse_origin};
+use crate::app::{AllowedOrigins, Error, Origin, Request, Response, Result};
 use crate::connection::upgrade_body;
 
 /// Turns a request into a WebSocket. Use it in the handler of a GET route.
@@ -63,19 +63,19 @@ impl<'a> Upgrade<'a> {
     }
 
     fn check_origin(&self) -> Result<()> {
-        let allowed = self.allowed_origins.iter().map(|origin| parse_origin(origin));
-        let allowed: Vec<_> =
-            allowed.collect::<Result<_, _>>().map_err(|error| format!("the WebSocket {error}"))?;
-        // Only browsers send the header, and other clients have no user's cookies to misuse.
-        let Some(value) = self.request.headers().get(ORIGIN) else { return Ok(()) };
-        let page = value.to_str().unwrap_or_default();
-        if origin::is_own(page, self.request)
-            || allowed.iter().any(|origin| origin == "*" || origin.eq_ignore_ascii_case(page))
+        let allowed = AllowedOrigins::parse(&self.allowed_origins)
+            .map_err(|error| format!("the WebSocket {error}"))?;
+        // A browser always names an origin, and other clients have no user's cookies to misuse.
+        let value = self.request.headers().get(ORIGIN).filter(|value| !value.is_empty());
+        let Some(value) = value else { return Ok(()) };
+        let page = value.to_str().ok().and_then(Origin::from_header);
+        if allowed.allows(page.as_ref())
+            || page.is_some_and(|page| origin::is_own(&page, self.request))
         {
             return Ok(());
         }
-        let message =
-            "this WebSocket is not open to pages of another origin: Origin differs from Host";
+        let message = "this WebSocket is not open to pages of another origin: Origin differs from \
+                       Host, which a proxy must pass on with its port";
         Err(Error::new(StatusCode::FORBIDDEN, message))
     }
 }

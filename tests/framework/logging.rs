@@ -190,3 +190,21 @@ fn the_access_log_has_the_status_that_the_client_got_when_its_handler_timed_out(
         assert!(line.contains("\"/slow\" 504 ") && !line.contains("aborted"), "{line}");
     });
 }
+
+#[test]
+fn a_forwarding_header_that_is_ignored_is_logged_once_with_the_setting_to_change() {
+    alone(|| {
+        let routes = Router::new().get("/", says("hi")).wrap(access_log);
+        let app = App::start(support::config().trusted_proxies(["127.0.0.1"]), routes);
+        log::set_logger(&LOG).unwrap();
+        log::set_max_level(log::LevelFilter::Info);
+        for _ in 0..3 {
+            send(app.addr, "GET /", &["Forwarded: for=192.0.2.7"], "");
+        }
+        app.life.drain();
+        assert!(app.life.wait().is_clean());
+        let lines = LOG.0.lock().unwrap();
+        let advice = lines.iter().filter(|line| line.contains("LAMEDUCK_CLIENT_IP_HEADER"));
+        assert_eq!(advice.count(), 1, "{lines:?}");
+    });
+}

@@ -62,9 +62,33 @@ fn a_star_allows_all_origins_but_never_with_credentials() {
 
 #[test]
 fn what_is_no_origin_is_refused_by_name() {
-    for origin in ["app.example", "localhost:3000", "https://*.example", "https://a/b", "null", ""]
-    {
+    for origin in [
+        "app.example",
+        "localhost:3000",
+        "https://*.example",
+        "https://a/b",
+        "https://a:",
+        "https://a:99999",
+        "https://bücher.example",
+        "null",
+        "",
+    ] {
         let message = Cors::new([origin]).unwrap_err().to_string();
         assert!(message.contains(&format!("{origin:?}")), "{message}");
+    }
+}
+
+#[test]
+fn an_origin_is_allowed_in_any_spelling_and_is_echoed_as_it_was_sent() {
+    for (listed, sent) in [
+        ("https://app.example", "https://app.example:443"),
+        ("http://[0:0:0:0:0:0:0:1]:3000/", "http://[::1]:3000"),
+        ("safari-web-extension://3F2A-B7", "safari-web-extension://3F2A-B7"),
+        ("capacitor://localhost", "capacitor://localhost"),
+        ("app://.", "app://."),
+    ] {
+        let client = client(Cors::new([listed]).unwrap());
+        let reply = send(&client, "PUT /", &[&format!("Origin: {sent}")], "");
+        assert_eq!(header(&reply, ALLOW_ORIGIN), Some(sent));
     }
 }

@@ -1,6 +1,7 @@
-use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
@@ -11,7 +12,7 @@ use lameduck::{Response, Router};
 use support::App;
 use tempfile::TempDir;
 
-use crate::{header, send, text};
+use crate::{assert_refused, header, send, text};
 
 /// `public` is served, and `secret.txt` lies beside it.
 fn site() -> (TempDir, Folder) {
@@ -21,6 +22,8 @@ fn site() -> (TempDir, Folder) {
         ("public-too/secret.txt", "secret"),
         ("public/.env", "secret"),
         ("public/.git/config", "secret"),
+        ("public/.well-known/security.txt", "contact"),
+        ("public/.well-known/.key", "secret"),
         ("public/index.html", "home"),
         ("public/digits.txt", "0123456789"),
         ("public/empty.txt", ""),
@@ -111,6 +114,111 @@ fn a_single_page_app_gets_its_page_but_a_missing_asset_gets_404() {
     }
     for line in ["GET /missing.js", "GET /.env", "POST /tickets/7"] {
         assert_eq!(send(&client, line, &[], "").status(), 404, "{line}");
+    }
+}
+
+#[test]
+fn only_a_client_that_may_want_a_page_gets_the_fallback() {
+    let (_dir, folder) = site();
+    let client = nested(folder.fallback("index.html"));
+    for (accept, status) in [
+        ("text/html,application/xhtml+xml,*/*;q=0.8", 200),
+        ("TEXT/HTML; charset=utf-8", 200),
+        ("*/*", 200),
+        ("application/json", 404),
+        ("application/json, text/plain, */*", 404),
+        ("text/event-stream", 404),
+        ("image/avif,image/webp,*/*;q=0.8", 404),
+        ("text/html;q=0, */*", 404),
+    ] {
+        let reply = send(&client, "GET /s/api/nope", &[&format!("Accept: {accept}")], "");
+        let found = (reply.status().as_u16(), header(&reply, "vary"));
+        assert_eq!(found, (status, Some("accept")), "{accept}");
+    }
+}
+
+#[test]
+fn well_known_is_served_but_never_its_hidden_files_or_the_fallback() {
+    let (_dir, folder) = site();
+    let client = nested(folder.fallback("index.html"));
+    assert_eq!(text(&client.get("/s/.well-known/security.txt")), "contact");
+    for path in [".well-known/.key", ".well-known/../.env", ".well-known/change-password"] {
+        assert_eq!(client.get(&format!("/s/{path}")).status(), 404, "{path}");
+    }
+}
+
+#[test]
+fn what_build_tools_emit_has_the_type_that_browsers_expect() {
+    let (dir, folder) = site();
+    let client = nested(folder);
+    let get = |name| {
+        fs::write(dir.path().join("public").join(name), "").unwrap();
+        client.get(&format!("/s/{name}"))
+    };
+    for (name, content_type) in [
+        ("a.mjs", "text/javascript; charset=utf-8"),
+        ("a.umd.CJS", "text/javascript; charset=utf-8"),
+        ("a.css", "text/css; charset=utf-8"),
+        ("a.js.map", "application/json"),
+        ("a.wasm", "application/wasm"),
+        ("a.webmanifest", "application/manifest+json"),
+        ("a.woff", "font/woff"),
+        ("a.woff2", "font/woff2"),
+        ("a.otf", "font/otf"),
+        ("a.avif", "image/avif"),
+        ("a.svgz", "image/svg+xml"),
+        ("a.js.gz", "application/gzip"),
+        ("sitemap.xml", "application/xml"),
+        (".well-known/apple-app-site-association", "application/json"),
+    ] {
+        let reply = get(name);
+        assert_eq!(header(&reply, "content-type"), Some(content_type), "{name}");
+        assert_eq!(header(&reply, "content-encoding"), (name == "a.svgz").then_some("gzip"));
+    }
+}
+
+#[test]
+fn a_file_that_may_not_be_read_gets_403_and_a_line_in_the_log() {
+    const IS_CHILD: &str = "TEST_IS_UNPRIVILEGED";
+    if std::env::var_os(IS_CHILD).is_none() {
+        // Root may read any file. Another user may not reach this program by its own path.
+        let is_root = rustix::process::geteuid().is_root();
+        let program =
+            if is_root { "/proc/self/exe".into() } else { std::env::current_exe().unwrap() };
+        let mut command = Command::new(program);
+        if is_root {
+            command.uid(65534);
+        }
+        command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
+        let mut child = support::Process::spawn(command.env(IS_CHILD, "1").env("RUST_LOG", "warn"));
+        assert!(child.wait().success());
+        assert!(child.await_log("may not read this file").contains("public/digits.txt"));
+        return;
+    }
+    env_logger::init();
+    let (dir, folder) = site();
+    let file = dir.path().join("public/digits.txt");
+    fs::set_permissions(file, Permissions::from_mode(0o000)).unwrap();
+    let app = App::start(support::config(), folder.fallback("index.html").into_router());
+    assert_eq!(support::get(app.addr, "/digits.txt").status, 403);
+    // The end of a drain flushes the log.
+    app.life.drain();
+    assert!(app.life.wait().is_clean());
+}
+
+#[test]
+fn a_handler_sends_a_file_with_ranges_and_tags_and_only_from_its_folder() {
+    let (dir, folder) = site();
+    let routes = Router::new().get("/", move |req| folder.send(req, req.query::<String>("f")?));
+    let client = Client::new(routes).unwrap();
+    let part = send(&client, "GET /?f=digits.txt", &["Range: bytes=2-4"], "");
+    assert_eq!((part.status().as_u16(), text(&part)), (206, "234"));
+    let known = format!("If-None-Match: {}", header(&part, "etag").unwrap());
+    assert_eq!(send(&client, "GET /?f=digits.txt", &[&known], "").status(), 304);
+
+    let absolute = dir.path().join("secret.txt").display().to_string();
+    for name in ["../secret.txt", &absolute, ".env", "docs", "none"] {
+        assert_refused(&client.get(&format!("/?f={name}")), 404, "no file");
     }
 }
 

@@ -94,6 +94,9 @@ fn a_page_of_another_origin_is_refused_unless_the_app_allows_it() {
         ("Origin: https://public\r\nX-Forwarded-Host: public:443, inner", 101),
         ("Origin: https://app.example.com\r\nAllow: https://App.example.com:443/", 101),
         ("Origin: http://app.example.com\r\nAllow: https://app.example.com", 403),
+        ("Origin: wss://app.example.com:443\r\nAllow: https://app.example.com", 101),
+        ("Origin: file://\r\nAllow: file://", 101),
+        ("Origin: file://", 403),
         ("Origin: https://any\r\nAllow: *", 101),
         ("Origin: https://app.example.com\r\nAllow: app.example.com", 500),
         ("Origin: https://app.example.com\r\nAllow: https://*.example.com", 500),
@@ -103,6 +106,29 @@ fn a_page_of_another_origin_is_refused_unless_the_app_allows_it() {
         ("Origin: capacitor://localhost\r\nAllow: capacitor://localhost", 101),
     ] {
         assert_eq!(ask(&app, &with_header(headers)).status, status, "{headers}");
+    }
+}
+
+#[test]
+fn a_client_may_spell_the_servers_own_origin_as_its_library_does() {
+    let echo = Echo::start(config());
+    for (host, origin, status) in [
+        ("a.example:443", "https://a.example:443", 101),
+        ("a.example:443", "wss://a.example", 101),
+        ("a.example", "http://a.example:443", 101),
+        ("a.example:8080", "ws://A.example:8080/ws", 101),
+        ("a.example:8080", "a.example:8080", 101),
+        ("[::1]:8080", "http://[::1]:8080", 101),
+        ("[::1]", "http://[::1]", 101),
+        ("a.example", "", 101),
+        ("a.example:443", "http://a.example", 403),
+        ("a.example:8080", "http://a.example:3000", 403),
+        ("a.example", "https://b.example/a.example", 403),
+        ("a.example", "https://a.example@b.example", 403),
+        ("null", "null", 403),
+    ] {
+        let request = with_header(&format!("Origin: {origin}")).replace("test", host);
+        assert_eq!(ask(&echo.app, &request).status, status, "{origin} at {host}");
     }
 }
 

@@ -1,10 +1,13 @@
 //! No client makes the server grow or wait without bound, and the operator sees each socket.
 
 use std::io::{Read, Write};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
+use lameduck::Router;
+use lameduck::websocket::{Event, Sender, Upgrade};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use support::{Client, Testbed, await_all_read, config, eventually, get, ms};
+use support::{App, Client, Testbed, await_all_read, config, eventually, get, ms};
 use tungstenite::Message;
 
 use crate::setup::{Echo, HANDSHAKE, MIB, Socket, frame, header, text_frame};
@@ -66,6 +69,64 @@ fn a_client_that_falls_far_behind_gets_all_that_was_accepted_and_then_1013() {
     assert!(accepted < 10_000);
     (0..accepted).for_each(|_| assert_eq!(socket.read().len(), 50_000));
     assert_eq!(socket.closed(), (1013, "a WebSocket client is too far behind".into()));
+}
+
+fn send_numbered(sender: &Sender, count: usize) -> std::io::Result<()> {
+    (0..count).try_for_each(|number| sender.send(&format!("{number:1000}")))
+}
+
+#[track_caller]
+fn assert_numbered(socket: &mut Socket, count: usize) {
+    (0..count).for_each(|number| assert_eq!(socket.text().trim(), number.to_string()));
+}
+
+/// The handler sends `greeting` messages. A client's number then has as many sent to every socket.
+fn room(greeting: usize) -> Router {
+    let members = Arc::new(Mutex::new(Vec::new()));
+    Router::new().get("/ws", move |req| {
+        let everyone = members.clone();
+        let (sender, response) = Upgrade::new(req).accept(move |_, event| {
+            if let Event::Text(count) = event {
+                for member in &*everyone.lock().unwrap() {
+                    let _ = send_numbered(member, count.parse()?);
+                }
+            }
+            Ok(())
+        })?;
+        send_numbered(&sender, greeting)?;
+        members.lock().unwrap().push(sender);
+        Ok(response)
+    })
+}
+
+#[test]
+fn all_that_a_handler_or_one_callback_sends_arrives_at_every_client() {
+    let app = App::start(config(), room(2_000));
+    let mut sockets = [Socket::connect(app.addr), Socket::connect(app.addr)];
+    sockets.iter_mut().for_each(|socket| assert_numbered(socket, 2_000));
+    for count in [2_000, 20_000] {
+        sockets[0].send(count.to_string());
+        sockets.iter_mut().for_each(|socket| assert_numbered(socket, count));
+    }
+}
+
+#[test]
+fn a_client_that_falls_behind_over_many_callbacks_is_still_closed() {
+    let app = App::start(config(), room(0));
+    let (mut quick, mut stalled) = (Socket::connect(app.addr), Socket::connect(app.addr));
+    (0..40).for_each(|_| assert_numbered(quick.send("500"), 500));
+    let end = std::iter::repeat_with(|| stalled.read()).take(20_000).find(Message::is_close);
+    assert!(matches!(end, Some(Message::Close(Some(frame))) if u16::from(frame.code) == 1013));
+}
+
+#[test]
+fn the_memory_budget_bounds_what_one_callback_sends() {
+    let app = App::start(config().max_buffered(4 * MIB), room(0));
+    let (mut socket, mut asking) = (Socket::connect(app.addr), Socket::connect(app.addr));
+    // The second socket's turn comes only when a send to the first has failed.
+    asking.send("1000000000").read();
+    let end = std::iter::repeat_with(|| socket.read()).find(Message::is_close);
+    assert!(matches!(end, Some(Message::Close(Some(frame))) if u16::from(frame.code) == 1013));
 }
 
 #[test]

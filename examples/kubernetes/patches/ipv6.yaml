@@ -1,5 +1,5 @@
-# For an IPv6-only or dual-stack cluster. The default listener takes only IPv4, so probes and
-# traffic that come to the pod's IPv6 address would be refused. These listeners take both.
+# For an IPv6-only or dual-stack cluster. A listener on 0.0.0.0 takes only IPv4, so probes that
+# come to the pod's IPv6 address would be refused. These listeners take both.
 #
 #   kubectl patch deployment web --patch-file patches/ipv6.yaml
 spec:
