@@ -43,11 +43,7 @@ impl PemFile {
         let path = match source {
             PemSource::File(path) => path,
             PemSource::Memory(bytes) => {
-                return Ok(Self {
-                    setting,
-                    path: None,
-                    text: String::from_utf8_lossy(bytes).into(),
-                });
+                return Ok(Self { setting, path: None, text: text_of(bytes) });
             }
         };
         // What names no file is not quoted, because it may be the key itself, in any encoding.
@@ -60,8 +56,7 @@ impl PemFile {
         let mut file = Self { setting, path: Some(path.into()), text: String::new() };
         let bytes = read(path, &metadata)
             .map_err(|error| file.fault(&format!("can't be read: {error}")))?;
-        // PEM is ASCII, so without its zeros the UTF-16 that PowerShell writes is PEM too.
-        file.text = String::from_utf8_lossy(&bytes).replace('\0', "");
+        file.text = text_of(&bytes);
         Ok(file)
     }
 
@@ -183,6 +178,11 @@ impl PemFile {
         })?;
         Ok(der.to_vec())
     }
+}
+
+/// PEM is ASCII, so without its zeros the UTF-16 that PowerShell writes is PEM too.
+fn text_of(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace('\0', "")
 }
 
 fn read(path: &Path, metadata: &fs::Metadata) -> io::Result<Vec<u8>> {
