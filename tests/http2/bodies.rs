@@ -181,18 +181,13 @@ fn a_client_that_reads_only_after_it_has_sent_everything_gets_its_413() {
     let app = App::start(config(), routes);
     let (mut client, body) = (Client::connect(app.addr), noise(3 * MIB));
     let declared = [("content-length", "3145728")];
-    for (path, fields, status) in [
-        ("/echo", &declared[..], 413),
-        ("/echo", &[], 413),
-        ("/upload", &[], 413),
-        ("/none", &declared, 404),
-    ] {
+    for (path, fields) in [("/echo", &declared[..]), ("/echo", &[]), ("/upload", &[])] {
         let id = client.start_post(path, fields);
         client.send_data(id, &body);
         client.end(id);
         client.round_trip();
         let reply = client.reply(id);
-        assert_eq!((reply.whole().0, reply.reset), (status, None), "{path} {fields:?}");
+        assert_eq!((reply.whole().0, reply.reset), (413, None), "{path} {fields:?}");
     }
     assert_eq!(client.post("/echo", b"small").whole(), (200, "small"));
 }

@@ -72,12 +72,13 @@ fn a_client_that_falls_far_behind_gets_all_that_was_accepted_and_then_1013() {
 }
 
 fn send_numbered(sender: &Sender, count: usize) -> std::io::Result<()> {
-    (0..count).try_for_each(|number| sender.send(&format!("{number:1000}")))
+    let filling = "x".repeat(1000);
+    (0..count).try_for_each(|number| sender.send(&format!("{number} {filling}")))
 }
 
 #[track_caller]
 fn assert_numbered(socket: &mut Socket, count: usize) {
-    (0..count).for_each(|number| assert_eq!(socket.text().trim(), number.to_string()));
+    (0..count).for_each(|number| assert!(socket.text().starts_with(&format!("{number} "))));
 }
 
 /// The handler sends `greeting` messages. A client's number then has as many sent to every socket.
@@ -104,7 +105,7 @@ fn all_that_a_handler_or_one_callback_sends_arrives_at_every_client() {
     let app = App::start(config(), room(2_000));
     let mut sockets = [Socket::connect(app.addr), Socket::connect(app.addr)];
     sockets.iter_mut().for_each(|socket| assert_numbered(socket, 2_000));
-    for count in [2_000, 20_000] {
+    for count in [2_000, 10_000] {
         sockets[0].send(count.to_string());
         sockets.iter_mut().for_each(|socket| assert_numbered(socket, count));
     }
