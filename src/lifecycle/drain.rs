@@ -322,6 +322,10 @@ impl Drain {
             standing.drain_to(Phase::CleanUp, false);
             if service.has_connections() {
                 service.refuse_waiting(deadline);
+                // A listener stays open only while its queue is not empty, and closing it resets that.
+                if service.is_accepting() {
+                    lost.push("the connections that had yet to be accepted".into());
+                }
             }
             unfinished.retain(|item| item.kind.is_request());
             if !unfinished.is_empty() {
