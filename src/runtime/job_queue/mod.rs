@@ -192,8 +192,12 @@ impl<T> JobQueue<T> {
         if class.is_continuation || !self.is_overfull(running_inline) {
             return (Some(ticket), None);
         }
+        // Jobs that are about to start take no place in the queue, so refusing one would free none.
         let longest = (self.active_new_work())
-            .max_by_key(|&other| (self.of(other).waiting.len(), other == class))
+            .max_by_key(|&other| {
+                let waiting = self.of(other).waiting.len();
+                (waiting > self.room(other), waiting, other == class)
+            })
             .unwrap_or(class);
         let refused = self.of_mut(longest).waiting.pop_newest().map(|(_, job)| job);
         self.left_queue(longest);
