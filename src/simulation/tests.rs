@@ -13,10 +13,17 @@ use super::summary::Summary;
 const FIXED_SEEDS: Range<u64> = 0..150;
 const LONG_RUN: Range<u64> = 0..100_000;
 
+/// These reach what the fixed seeds do not: a timer that is due after a pause, downloads that wait
+/// beside a full queue, a deadline with connections in the accept queue, and a burst with no queue.
+/// A change to the scenarios gives them other deploys.
+const RARE_SEEDS: [u64; 4] = [366, 1181, 11_027, 33_217];
+
 #[test]
 fn the_guarantees_hold_in_the_fixed_deploys() {
-    let summary = Summary::of(FIXED_SEEDS, &Guarantee::ALL);
-    assert!(!summary.has_failures(), "{summary}");
+    for seeds in [FIXED_SEEDS].into_iter().chain(RARE_SEEDS.map(|seed| seed..seed + 1)) {
+        let summary = Summary::of(seeds, &Guarantee::ALL);
+        assert!(!summary.has_failures(), "{summary}");
+    }
 }
 
 #[test]

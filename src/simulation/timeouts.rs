@@ -165,6 +165,21 @@ fn a_request_waits_for_a_worker_for_a_minute() {
 }
 
 #[test]
+fn a_connection_whose_answer_is_still_on_its_way_makes_room_only_after_the_stall_timeout() {
+    for (after, answer) in [(SECOND, "503"), (STALL + SECOND, "200")] {
+        let mut client = Dialogue::new(Config::default().max_connections(1), app(), 4096);
+        client.is_reading = false;
+        client.send(get("/"));
+        client.wait(after);
+        client.connect_again();
+        client.is_reading = true;
+        client.send(get("/"));
+        client.wait_until(has_output);
+        assert_eq!(status(&client), answer);
+    }
+}
+
+#[test]
 fn a_routes_timeout_answers_while_the_handler_runs_on() {
     let mut client = connect();
     client.send(get("/timed"));

@@ -58,9 +58,19 @@ fn has_true_cause(case: &Case, call: &Call, answer: &Answer) -> bool {
 
 /// The most requests that can have been waiting for a handler when `call` was refused.
 fn others_waiting(case: &Case, call: &Call, at: Time) -> usize {
+    // A client that closes right after its request looks like one that has only closed its sending half.
+    let waits_until = |other: &Call| match other
+        .read
+        .filter(|_| other.outcome == Outcome::Left && other.began.is_none())
+    {
+        Some(read) if case.time_run(read, other.over()) <= ms(100) => {
+            read + case.scenario.settings.queue_timeout()
+        }
+        _ => other.wait_ended(),
+    };
     // A process that is paused learns late that a client has left.
     let is_waiting =
-        |other: &Call| other.sent <= at && case.time_run(other.wait_ended(), at) <= LATENCY;
+        |other: &Call| other.sent <= at && case.time_run(waits_until(other), at) <= LATENCY;
     case.calls().filter(|(_, other)| !std::ptr::eq(*other, call) && is_waiting(other)).count()
 }
 

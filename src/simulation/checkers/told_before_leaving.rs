@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::Case;
-use crate::simulation::deploy::{Balancer, Route, Source, Stop, ms};
+use crate::simulation::deploy::{Balancer, Call, Route, Source, Stop, ms};
 
 /// So many checks before a drain show that a checker is regular.
 const REGULAR: usize = 3;
@@ -56,10 +56,13 @@ pub(super) fn check(case: &mut Case) {
 
 /// The longest time that a request of the app took.
 fn slowest(case: &Case) -> Duration {
-    let requests = case
-        .calls()
-        .filter(|(_, it)| !it.client.route.is_probe() && it.client.route != Route::Subscription);
-    requests.map(|(_, call)| call.over() - call.sent).max().unwrap_or_default()
+    let requests = case.calls().filter(|(_, it)| !it.client.route.is_probe());
+    let end = |call: &Call| match call.client.route {
+        Route::Subscription => call.wait_ended(),
+        // A handler runs on after its client has left.
+        _ => call.over().max(call.began.unwrap_or_default() + call.client.time),
+    };
+    requests.map(|(_, call)| end(call).saturating_sub(call.sent)).max().unwrap_or_default()
 }
 
 /// Whether this load balancer has sent requests, and none for 5 s before the listener closed.
