@@ -101,9 +101,16 @@ fn the_stop_signal_can_be_chosen_and_is_named() {
 fn pythons_http_server_dies_of_sigterm_and_a_sleep_before_it_helps() {
     quick(&[], &PYTHON)
         .exits(1)
-        .says(&["refused connections", "keep accepting"])
+        .says(&["refused connections", "keep accepting", "--pre-stop 'sleep 2'"])
         .says(&["warning: a replica died of SIGTERM"]);
-    quick(&["--pre-stop", "sleep 3"], &PYTHON).exits(0);
+    quick(&["--pre-stop", "sleep 2"], &PYTHON).exits(0);
+}
+
+#[test]
+#[ignore = "needs gunicorn"]
+fn the_advice_for_gunicorn_can_be_followed() {
+    quick(&[], &GUNICORN).exits(1).says(&["  - ", "--pre-stop 'sleep 2'"]);
+    quick(&["--pre-stop", "sleep 2"], &GUNICORN).exits(0);
 }
 
 #[test]

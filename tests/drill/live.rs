@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
+use std::time::Duration;
 
 use crate::{Ended, drill};
 
@@ -13,7 +14,11 @@ const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
 type Seen = (usize, String);
 
 /// Answers every request with `response`, or hangs up on it if that is empty.
-fn serve(response: &'static str) -> (String, Receiver<Seen>) {
+pub fn serve(response: &'static str) -> (String, Receiver<Seen>) {
+    serve_after(Duration::ZERO, response)
+}
+
+fn serve_after(delay: Duration, response: &'static str) -> (String, Receiver<Seen>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/orders?new", listener.local_addr().unwrap());
     let (sender, seen) = mpsc::channel();
@@ -29,6 +34,7 @@ fn serve(response: &'static str) -> (String, Receiver<Seen>) {
                     if response.is_empty() {
                         return;
                     }
+                    thread::sleep(delay);
                     stream.get_mut().write_all(response.as_bytes()).ok();
                 }
             });
@@ -48,7 +54,7 @@ fn read_request(stream: &mut BufReader<TcpStream>) -> Option<String> {
     Some(request)
 }
 
-fn live(url: &str, during: &str, options: &[&str]) -> Ended {
+pub fn live(url: &str, during: &str, options: &[&str]) -> Ended {
     drill(&[&["--url", url, "--during", during, "--lag", "0"], options].concat(), &[])
 }
 
@@ -95,6 +101,32 @@ fn a_drill_that_cannot_keep_its_rate_gives_no_verdict() {
 }
 
 #[test]
+fn a_drill_that_stands_still_does_not_blame_the_server_for_its_timeouts() {
+    // Some requests are always under way, so the drill is stopped in the middle of them.
+    let (url, _seen) = serve_after(Duration::from_millis(50), OK);
+    let stall = "kill -s STOP $PPID; sleep 2; kill -s CONT $PPID; sleep 0.2";
+    live(&url, stall, &["--timeout=1s"])
+        .exits(2)
+        .says(&["No verdict"])
+        .says(&["short of CPU"])
+        .never_says("  - ")
+        .never_says("clients waited");
+}
+
+#[test]
+fn the_report_shows_no_secret_of_the_command_line() {
+    let (url, _seen) = serve(OK);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let report = file.path().to_str().unwrap();
+    let options = ["--report", report, "-H", "Authorization: Bearer secret", "--body", "secret"];
+    live(&format!("{url}&token=secret"), "true secret", &options).exits(0);
+    let page = std::fs::read_to_string(report).unwrap();
+    assert!(page.contains("POST /orders?…") && !page.contains("secret"), "{page}");
+
+    live(&url.replace("//", "//ada:secret@"), "true", &options).gives_up("with --header");
+}
+
+#[test]
 fn a_wrong_path_is_not_blamed_on_the_deployment() {
     let (url, _seen) = serve("HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n");
     let ended = live(&url, "sleep 0.2", &[]);
@@ -123,7 +155,10 @@ fn a_path_that_is_always_rejected_stops_the_drill_before_it_deploys() {
 #[test]
 fn a_redirect_is_shown_and_warned_of_and_fails_if_it_was_not_expected() {
     let (url, _seen) = serve("HTTP/1.1 303 See Other\r\nContent-Length: 0\r\n\r\n");
-    live(&url, "true", &[]).exits(0).says(&["× 303", "slowest request"]).says(&["warning:", "303"]);
+    live(&url, "true", &[])
+        .exits(0)
+        .says(&["with status 303", "slowest request"])
+        .says(&["warning:", "303"]);
     live(&url, "true", &["--expect-status", "200,201"]).exits(1).says(&["answered 303"]);
     live(&url, "true", &["--expect-status", "3xx"]).exits(0).never_says("redirect");
 }

@@ -1,5 +1,6 @@
 //! The `lameduck drill` command, run on real servers.
 
+mod bodies;
 mod diagnoses;
 mod live;
 mod one_host;

@@ -73,7 +73,8 @@ fn dying_of_the_reload_signal_is_named() {
 fn a_server_that_takes_the_reload_signal_for_a_stop_fails() {
     drill(&["--scenario=reload", "--rate=60"], &[support::example("hello").to_str().unwrap()])
         .exits(1)
-        .says(&["the reload did not happen", "LAMEDUCK_RELOAD_SIGNAL=SIGHUP"]);
+        .says(&["the reload did not happen"])
+        .says(&["LAMEDUCK_RELOAD_SIGNAL=SIGHUP"]);
 }
 
 #[test]

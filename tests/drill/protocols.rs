@@ -15,7 +15,7 @@ fn drill_of(protocol: &str, flaw: &str, options: &[&str]) -> Command {
     command(&[&QUICK, options].concat(), &server)
 }
 
-fn run(protocol: &str, flaw: &str, options: &[&str]) -> Ended {
+pub fn run(protocol: &str, flaw: &str, options: &[&str]) -> Ended {
     Ended::of(&mut drill_of(protocol, flaw, options))
 }
 
@@ -52,9 +52,9 @@ impl Certificates {
 #[ignore = "needs node and openssl"]
 fn every_protocol_runs_over_tls_with_a_ca_or_a_self_signed_certificate() {
     let certificates = Certificates::new();
-    certificates.run("http1", "ca", "ca", &[]).exits(0).says(&["× 200"]);
-    certificates.run("http2", "localhost", "ca", &[HTTP2]).exits(0).says(&["× 200"]);
-    certificates.run("events", "localhost", "ca", &EVENTS).exits(0).says(&["× 200"]);
+    certificates.run("http1", "ca", "ca", &[]).exits(0).says(&["with status 200"]);
+    certificates.run("http2", "localhost", "ca", &[HTTP2]).exits(0).says(&["with status 200"]);
+    certificates.run("events", "localhost", "ca", &EVENTS).exits(0).says(&["with status 200"]);
 }
 
 #[test]

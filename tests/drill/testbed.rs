@@ -44,7 +44,7 @@ fn with_every_default_only_sigkill_costs_a_request() {
 fn without_its_wait_for_routing_the_same_server_fails() {
     quick_with(&NO_DRAIN, &[]).exits(1).says(&[
         "refused connections",
-        "after SIGTERM: keep accepting until routing has caught up",
+        "after SIGTERM: keep accepting until routing has caught up; set LAMEDUCK_DRAIN_MIN=2s",
     ]);
 }
 
@@ -86,6 +86,22 @@ fn only_verify_can_fail_an_eviction() {
 }
 
 #[test]
+fn a_passing_drill_says_so_first_and_then_explains_the_deliberate_kill() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let options = ["--scenario=evict", "--report", file.path().to_str().unwrap()];
+    let ended = quick_with(&SHORT_DRAIN, &options);
+    assert!(ended.exits(0).stdout.starts_with("The deploy lost nothing.\n"), "{}", ended.stdout);
+    ended.says(&["killed on purpose", "no shutdown code can save"]);
+    ended.says(&["scale-down", "all replicas but one"]);
+
+    let page = fs::read_to_string(file.path()).unwrap();
+    for wanted in [">The deploy lost nothing.</h1>", "on purpose", r#"<path class="killed""#] {
+        assert!(page.contains(wanted), "no {wanted:?} in\n{page}");
+    }
+    assert!(!page.contains(r#"class="failure""#), "{page}");
+}
+
+#[test]
 fn an_eviction_does_not_hide_a_wrong_path() {
     drill(&["--scenario", "evict", "--lag", "500ms", "--path", "/wrong"], &testbed())
         .exits(0)
@@ -120,6 +136,8 @@ fn tuning_at_a_dense_rate_advises_a_floor_that_covers_the_lag_with_no_traffic() 
     let tune = &quick_with(&[], &["--tune", "--json"]).exits(0).json()["tune"];
     assert_eq!(tune["delay_ms"], 0);
     assert_eq!(tune["settings"][0], "LAMEDUCK_DRAIN_MIN=0.5s");
+    let reason = tune["reason"].as_str().unwrap();
+    assert!(reason.contains("steady traffic") && reason.contains("500 ms"), "{reason}");
 }
 
 #[test]
@@ -136,18 +154,20 @@ fn event_streams_are_ended_properly() {
 }
 
 #[test]
-fn the_report_marks_every_failure_and_step_and_keeps_text_as_text() {
+fn the_report_marks_every_failure_and_step_and_shows_neither_markup_nor_secrets() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let options = ["--json", "--report", file.path().to_str().unwrap(), "-H", "X-Key: secret"];
-    let server = ["env", "NOTE=<script>", testbed()[0]];
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("<script>");
+    std::os::unix::fs::symlink("/bin/sh", &program).unwrap();
+    let server = [program.to_str().unwrap(), "-c", "DB=pg://ada:secret@db exec $0", testbed()[0]];
+    let options = [&options[..], &["--path=/?key=secret", "--ready-path=/?key=secret"]].concat();
     let result = Ended::of(command(&[&QUICK[..], &options].concat(), &server).envs(NO_DRAIN));
     let page = fs::read_to_string(file.path()).unwrap();
 
     let marks = page.matches(r#"<path class="failure""#).count();
     assert_eq!(result.exits(1).json()["failed"], marks);
-    for wanted in
-        ["replica 2", "SIGTERM", "exit 0", "6</text>", "env 'NOTE=&lt;script>' ", "clean up"]
-    {
+    for wanted in ["replica 2", "SIGTERM", "exit 0", "6</text>", "&lt;script> …", "clean up"] {
         assert!(page.contains(wanted), "no {wanted:?} in\n{page}");
     }
     for unwanted in ["<script", "src=", "href=", "secret"] {

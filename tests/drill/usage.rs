@@ -23,6 +23,8 @@ fn a_bad_option_is_refused_with_what_to_write() {
         (["--cacert", "/no/such.pem"], "cannot read --cacert"),
         (["--cacert", "/dev/null"], "no certificate to trust"),
         (["--protocol=events", "--expect-status=200"], "leave --expect-status out"),
+        (["-XHEAD", "--expect-body=done"], "leave --expect-body out"),
+        (["--expect-body", ""], "--expect-body"),
         (["--protocol=websocket", "-XPOST"], "leave --method out"),
         (["--tune", "--scenario=reload"], "leave reload out"),
         (["--url", "http://localhost:99999/"], "write a port"),

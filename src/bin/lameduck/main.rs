@@ -11,7 +11,8 @@
 //! | [`replica`] | Starts, probes and stops one copy of the server. |
 //! | [`run`] | Runs the scenarios. |
 //! | [`analysis`] | Turns a record into diagnoses, warnings and a verdict. |
-//! | [`tune`], [`report`] | Implement `--tune` and `--report`. |
+//! | [`tune`] | Implements `--tune`. |
+//! | [`report`] | Implements `--report`. |
 
 mod analysis;
 mod cli;
@@ -68,7 +69,10 @@ fn drill(options: &Options) -> Result<Verdict> {
 
     let summary = Summary::new(&runs);
     report_file(options, |path| {
-        fs::write(path, Page::new(options, &summary, SystemTime::now()).to_string())
+        fs::write(
+            path,
+            Page::new(options, &summary, tuning.as_ref(), SystemTime::now()).to_string(),
+        )
     })?;
     let (mut text, mut json) = (summary.to_string(), summary.json());
     if let Some(tuning) = tuning {

@@ -1,10 +1,14 @@
 //! The record of a scenario: every request, and every event of every replica.
 
 use std::fmt;
+use std::ops::Range;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use crate::cli::{Options, Scenario};
+
+/// A thread that wakes this late has been kept from the CPU. Less is usual on any machine.
+pub const MIN_STALL: Duration = Duration::from_millis(20);
 
 /// One scenario, from its first request to its last.
 #[derive(Debug)]
@@ -18,6 +22,8 @@ pub struct Run {
     pub closures: Vec<Closure>,
     /// Requests that were due, and that this machine could not send.
     pub unsent: u64,
+    /// The times in which the drill was due to run, and got no CPU.
+    pub stalls: Vec<Range<Instant>>,
     /// One for each replica, or one for the whole of a real deployment.
     pub timelines: Vec<Timeline>,
     /// Whether `--verify` succeeded, if it was given.
@@ -36,6 +42,8 @@ pub struct Sample {
     pub connection: Connection,
     /// The status of the response, if a whole one came.
     pub status: Option<u16>,
+    /// The length of a good answer's body, if it was read.
+    pub length: Option<u64>,
     pub outcome: Result<Persistence, Fault>,
 }
 
@@ -48,6 +56,7 @@ impl Sample {
             replica: Some(replica),
             connection: Connection::Reused,
             status: None,
+            length: None,
             outcome: Err(fault),
         }
     }
@@ -86,6 +95,8 @@ pub struct Closure {
     pub replica: usize,
     /// Whether it said so first: by GOAWAY, a Close frame, or the end of the response.
     pub announced: bool,
+    /// For an event stream, the request that it answered, with the length of the whole stream.
+    pub answer: Option<Sample>,
 }
 
 /// The ways in which a request fails.
@@ -101,6 +112,8 @@ pub enum Fault {
     Malformed,
     Timeout,
     Status(u16),
+    /// The response was ended properly, and lacks the text of `--expect-body`.
+    WrongBody,
     Tls,
     /// The route answered, but not with an event stream or a WebSocket.
     NotAStream,
@@ -120,6 +133,7 @@ impl fmt::Display for Fault {
             Self::Truncated => "truncated",
             Self::Malformed => "malformed",
             Self::Timeout => "timeout",
+            Self::WrongBody => "wrong body",
             Self::Tls => "TLS error",
             Self::NotAStream => "not a stream",
             Self::Cut => "cut",
@@ -207,6 +221,14 @@ impl Run {
         self.scenario.map_or("live", Scenario::name)
     }
 
+    pub fn explanation(&self) -> &'static str {
+        self.scenario.map_or("Your --during command deploys, under load.", Scenario::explanation)
+    }
+
+    pub fn is_eviction(&self) -> bool {
+        self.scenario == Some(Scenario::Evict)
+    }
+
     pub fn is_on_one_host(&self) -> bool {
         self.scenario.is_some_and(Scenario::is_on_one_host)
     }
@@ -220,10 +242,40 @@ impl Run {
         self.unsent * 19 <= self.samples.len() as u64
     }
 
+    /// For how much of this time the drill stood still.
+    pub fn stalled_during(&self, time: Range<Instant>) -> Duration {
+        let first = self.stalls.partition_point(|stall| stall.end <= time.start);
+        let stalls = self.stalls[first..].iter().take_while(|stall| stall.start < time.end);
+        stalls.map(|stall| stall.end.min(time.end) - stall.start.max(time.start)).sum()
+    }
+
+    /// Whether the drill's own lateness can explain a failure: that depends on timing, and the drill
+    /// stood still for half of the time that decided it.
+    pub fn may_have_caused(&self, sample: &Sample) -> bool {
+        let request = sample.sent..sample.ended;
+        let came_after_routing = |replica: usize| {
+            self.timelines[replica].when(Event::Unrouted).is_some_and(|at| request.contains(&at))
+        };
+        let time = match (sample.outcome, sample.replica) {
+            (Err(Fault::Timeout | Fault::LostMessage), _) => request,
+            (Err(Fault::Refused | Fault::Reset), Some(it)) if came_after_routing(it) => request,
+            // The drill's own health checks may have timed out.
+            (Err(_), None) if self.options.health_interval.is_some() => self.began..sample.ended,
+            _ => return false,
+        };
+        let half = (time.end - time.start) / 2;
+        self.stalled_during(time) >= MIN_STALL.max(half)
+    }
+
     pub fn samples_of(&self, replica: usize) -> impl Iterator<Item = &Sample> {
         let samples = self.samples.iter();
         samples.filter(move |sample| sample.replica == Some(replica))
     }
+}
+
+/// A number with its noun: `1 request`, `2 requests`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// A duration as the drill writes it: `4 ms`, `1.25 s`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::analysis::{Summary, Verdict};
+use crate::analysis::{Conclusion, Summary, Verdict};
 use crate::cli::Options;
 use crate::error::Result;
 use crate::record::{Event, Run, format_duration};
@@ -73,7 +73,10 @@ pub fn search(options: &Options, console: &Console) -> Result<(Vec<Run>, Tuning)
                 range.failed = Some(steps);
                 best = runs;
             }
-            Verdict::Inconclusive => return Err(summary.conclusion().into()),
+            Verdict::Inconclusive => {
+                let Conclusion { headline, next_step, .. } = Conclusion::of(&summary);
+                return Err(format!("{headline} {next_step}").into());
+            }
         }
     }
     Ok((best, tuning))
@@ -154,6 +157,21 @@ impl Tuning {
         }
     }
 
+    /// Why the advice is longer than the delay that was found, if it is.
+    fn reason(&self) -> Option<String> {
+        let advised = self.advised_delay().filter(|advised| Some(*advised) > self.delay)?;
+        let [found, advised] = [self.delay?, advised].map(format_duration);
+        let cause = match self.delay_setting {
+            DelaySetting::DrainMin => "the drill's steady traffic kept the server from leaving",
+            DelaySetting::PreStopSleep => "the server was slow enough to leave under this load",
+        };
+        Some(format!(
+            "{found} was enough only because {cause}. With less traffic it may leave sooner, while \
+             the load balancer goes on sending to it for {advised} (see --lag). So the advice is \
+             {advised}."
+        ))
+    }
+
     fn settings(&self) -> Vec<String> {
         let Some(delay) = self.advised_delay() else {
             return Vec::new();
@@ -190,6 +208,7 @@ impl Tuning {
         json!({
             "delay_ms": self.delay.map(|delay| delay.as_millis()),
             "advised_ms": self.advised_delay().map(|delay| delay.as_millis()),
+            "reason": self.reason(),
             "settings": self.settings(),
             "trials": self.trials.iter().map(trial).collect::<Value>(),
         })
@@ -206,9 +225,8 @@ impl fmt::Display for Tuning {
             return writeln!(f, "\nNo delay is enough: fix what the diagnosis names.");
         };
         writeln!(f, "\nThe shortest delay with no failure is {}.", format_duration(delay))?;
-        if self.advised_delay() > Some(delay) {
-            let lag = format_duration(self.routing_delay);
-            writeln!(f, "With less traffic, the delay must cover the load balancer's {lag}.")?;
+        if let Some(reason) = self.reason() {
+            writeln!(f, "{reason}")?;
         }
         writeln!(f, "Use:\n")?;
         for setting in self.settings() {

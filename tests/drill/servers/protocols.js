@@ -16,6 +16,7 @@ function handle(request, response) {
   const url = new URL(request.url, "http://localhost");
   if (url.pathname === "/readyz") return response.writeHead(draining ? 503 : 200).end();
   if (url.pathname === "/events") return sendEvents(request, response);
+  if (url.pathname === "/words") return sendWords(response);
   let length = 0;
   request.on("data", (data) => (length += data.length));
   request.on("end", () => {
@@ -25,6 +26,15 @@ function handle(request, response) {
       response.end(Buffer.alloc(length));
     }, Number(url.searchParams.get("ms")));
   });
+}
+
+// A finite stream. With the flaw, a drain ends it early, and yet properly.
+function sendWords(response) {
+  response.setHeader("Content-Type", "text/event-stream");
+  if (draining && protocol !== "http2") response.setHeader("Connection", "close");
+  response.write("data: one\n\n");
+  const rest = "data: two\n\ndata: three\n\ndata: [DONE]\n\n";
+  setTimeout(() => response.end(draining && flaw === "ends-early" ? "" : rest), 100);
 }
 
 function sendEvents(request, response) {

@@ -63,7 +63,10 @@ pub fn findings(run: &Run) -> Vec<Finding> {
     // A wrong path gets its 404 after SIGTERM as it did before, and the shutdown is not to blame.
     let mut unrelated = BTreeMap::<Fault, usize>::new();
     for failure in failures.iter().filter(|failure| failure.cause == Cause::Unrelated) {
-        if matches!(failure.fault, Fault::Status(_) | Fault::Timeout | Fault::NotAStream) {
+        if matches!(
+            failure.fault,
+            Fault::Status(_) | Fault::Timeout | Fault::NotAStream | Fault::WrongBody
+        ) {
             *unrelated.entry(failure.fault).or_default() += 1;
         }
     }
@@ -75,7 +78,8 @@ pub fn findings(run: &Run) -> Vec<Finding> {
 
     let mut groups = BTreeMap::<_, Vec<Duration>>::new();
     for Failure { cause, fault, moment, delay } in failures {
-        let cause = if is_usual(fault) { Cause::Unrelated } else { cause };
+        let cause =
+            if is_usual(fault) && cause != Cause::DrillStalled { Cause::Unrelated } else { cause };
         groups.entry((cause, moment, fault)).or_default().push(delay);
     }
     let finding = |((cause, moment, fault), delays): ((_, Moment, _), Vec<Duration>)| Finding {
@@ -86,8 +90,28 @@ pub fn findings(run: &Run) -> Vec<Finding> {
         after: moment.name(&run.options),
         first: delays.iter().copied().min().unwrap_or_default(),
         last: delays.iter().copied().max().unwrap_or_default(),
+        workaround: workaround(run, cause),
     };
     groups.into_iter().map(finding).collect()
+}
+
+/// A server that stops accepting too soon can be given a delay from outside.
+fn workaround(run: &Run, cause: Cause) -> Option<String> {
+    if !matches!(cause, Cause::StoppedAccepting | Cause::DroppedAcceptQueue) {
+        return None;
+    }
+    let seconds = run.options.routing_delay().as_secs_f64().ceil() + 1.0;
+    let is_lameduck = run.timelines.iter().all(|timeline| timeline.has(Event::AdminOpened));
+    Some(match run.scenario {
+        None => "or delay the stop signal, as a preStop sleep does in Kubernetes".into(),
+        Some(_) if is_lameduck => format!("set LAMEDUCK_DRAIN_MIN={seconds}s"),
+        // Readiness still passes during a PreStop sleep, so health checks gain nothing by it.
+        Some(_) if run.options.health_interval.is_some() || run.is_on_one_host() => return None,
+        Some(_) => format!(
+            "or delay the signal with --pre-stop 'sleep {seconds}', which stands for a preStop \
+             sleep in Kubernetes (--tune finds the shortest)"
+        ),
+    })
 }
 
 fn history(run: &Run, replica: usize) -> History<'_> {
@@ -102,8 +126,13 @@ fn history(run: &Run, replica: usize) -> History<'_> {
 fn explain(run: &Run, histories: &[History], sample: &Sample) -> Option<Failure> {
     let fault = sample.outcome.err()?;
     let Some(history) = sample.replica.map(|replica| &histories[replica]) else {
-        let cause =
-            if run.timelines.iter().any(crashed) { Cause::Crashed } else { Cause::NoReplica };
+        let cause = if run.timelines.iter().any(crashed) {
+            Cause::Crashed
+        } else if run.may_have_caused(sample) {
+            Cause::DrillStalled
+        } else {
+            Cause::NoReplica
+        };
         return Some(Failure {
             cause,
             fault,
@@ -113,12 +142,13 @@ fn explain(run: &Run, histories: &[History], sample: &Sample) -> Option<Failure>
     };
     let (at, moment) = moment(history.timeline, run.began, sample.ended);
     let cause = match moment {
+        Moment::Evicted => Cause::Evicted,
+        _ if run.may_have_caused(sample) => Cause::DrillStalled,
         Moment::Load | Moment::Ready if crashed(history.timeline) => Cause::Crashed,
         // A stream that is resumed on a new replica shows there what the move has lost.
         Moment::Ready if fault == Fault::LostMessage => Cause::LostMessage,
         Moment::Ready if history.first_answer > Some(sample.sent) => Cause::ReadyTooSoon,
         Moment::Load | Moment::Ready => Cause::Unrelated,
-        Moment::Evicted => Cause::Evicted,
         _ => cause_on_one_host(run, history.timeline, sample, fault)
             .unwrap_or_else(|| cause_in_shutdown(run, history, sample, fault, moment)),
     };
@@ -177,9 +207,8 @@ fn cause_in_shutdown(
         (_, Fault::Refused | Fault::Unreachable, _) => Cause::StoppedAccepting,
         (_, Fault::Reset, Connection::New) => Cause::DroppedAcceptQueue,
         (_, Fault::Reset, Connection::Reused) => Cause::CutKeptAlive,
-        (_, Fault::Unanswered | Fault::Truncated | Fault::Malformed | Fault::Tls, _) => {
-            Cause::AbandonedRequests
-        }
+        (_, Fault::Unanswered | Fault::Truncated | Fault::Malformed | Fault::Tls, _)
+        | (_, Fault::WrongBody, _) => Cause::AbandonedRequests,
         (_, Fault::Timeout | Fault::Status(_) | Fault::NotAStream, _) => Cause::StoppedServing,
     }
 }
@@ -202,7 +231,7 @@ fn moment(timeline: &Timeline, began: Instant, failed: Instant) -> (Instant, Mom
 }
 
 /// Whether a request ended before anything was done to its replica.
-fn is_before_shutdown(run: &Run, sample: &Sample) -> bool {
+pub fn is_before_shutdown(run: &Run, sample: &Sample) -> bool {
     let moment = |replica: usize| moment(&run.timelines[replica], run.began, sample.ended).1;
     sample.replica.is_some_and(|replica| moment(replica) <= Moment::Ready)
 }

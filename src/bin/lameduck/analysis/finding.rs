@@ -35,8 +35,10 @@ pub enum Cause {
     Crashed,
     /// It fails with no shutdown under way, too.
     Unrelated,
-    /// The one cause that is no fault of the server.
+    /// The drill killed the replica on purpose.
     Evicted,
+    /// The drill stood still for lack of CPU, so the server may not be to blame.
+    DrillStalled,
 }
 
 /// Requests that failed in the same way for the same reason.
@@ -51,13 +53,19 @@ pub struct Finding {
     /// How long after that the first and the last of them failed.
     pub first: Duration,
     pub last: Duration,
+    /// A way to follow the remedy without changing the server's code.
+    pub workaround: Option<String>,
 }
 
 impl Finding {
     /// What happened, when, and what to do about it.
     pub fn diagnosis(&self) -> String {
         let (delay, after) = (format_duration(self.first), self.after);
-        format!("{} {delay} after {after}: {}", self.symptom(), self.remedy())
+        let diagnosis = format!("{} {delay} after {after}: {}", self.symptom(), self.remedy());
+        match &self.workaround {
+            Some(workaround) => format!("{diagnosis}; {workaround}"),
+            None => diagnosis,
+        }
     }
 
     fn symptom(&self) -> String {
@@ -73,6 +81,7 @@ impl Finding {
             (Fault::Truncated, _) => "cut responses short",
             (Fault::Malformed, _) => "sent malformed responses",
             (Fault::Timeout, _) => "let requests time out",
+            (Fault::WrongBody, _) => "ended answers without the text of --expect-body",
             (Fault::Tls, _) => "failed in TLS",
             (Fault::NotAStream, _) => "answered with no stream",
             (Fault::Cut, _) => "cut streams",
@@ -132,6 +141,7 @@ impl Finding {
                 return format!("no shutdown was under way; {}", self.hint_for_wrong_request());
             }
             Cause::Evicted => "no server can prevent this; clients must retry",
+            Cause::DrillStalled => "the drill was short of CPU; lower --rate",
         };
         remedy.into()
     }
@@ -142,6 +152,7 @@ impl Finding {
                 "check --path, or pass credentials with --header"
             }
             (Fault::Status(..300), _) => "check --path and --expect-status",
+            (Fault::WrongBody, _) => "check --path and --expect-body",
             (Fault::NotAStream, _) => "check --path and --protocol",
             (Fault::Timeout, Protocol::Websocket) => {
                 "the route must echo each message, or answer the one in --body"
@@ -171,6 +182,10 @@ impl fmt::Display for Finding {
         if first != last {
             write!(f, " to {last}")?;
         }
-        write!(f, " after {}", self.after)
+        write!(f, " after {}", self.after)?;
+        if self.cause == Cause::DrillStalled {
+            write!(f, ", while the drill was short of CPU")?;
+        }
+        Ok(())
     }
 }

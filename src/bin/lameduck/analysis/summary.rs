@@ -5,17 +5,18 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
+use super::conclusion::Conclusion;
 use super::diagnosis;
 use super::finding::{Cause, Finding};
 use super::warnings::warnings;
 use crate::cli::Scenario;
-use crate::record::{Event, Run, Timeline, format_duration};
+use crate::record::{Event, Run, Timeline, counted, format_duration};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Passed,
     Failed,
-    /// The drill did not reach its rate.
+    /// The drill did not reach its rate, or only its own stalls explain the failures.
     Inconclusive,
 }
 
@@ -50,53 +51,52 @@ impl<'a> Summary<'a> {
         self.outcomes.iter().map(Outcome::lost).sum()
     }
 
-    fn unsent(&self) -> u64 {
+    /// The failures that would not have happened with no deploy.
+    pub(super) fn failed_by_deploys(&self) -> usize {
+        let failures = self.outcomes.iter().flat_map(Outcome::failures);
+        count(failures.filter(|it| !matches!(it.cause, Cause::Unrelated | Cause::Crashed)))
+    }
+
+    pub(super) fn unjudged(&self) -> usize {
+        self.outcomes.iter().map(Outcome::unjudged).sum()
+    }
+
+    pub(super) fn reached_its_rate(&self) -> bool {
+        self.runs().all(Run::reached_its_rate)
+    }
+
+    pub(super) fn unsent(&self) -> u64 {
         self.runs().map(|run| run.unsent).sum()
     }
 
-    fn runs(&self) -> impl Iterator<Item = &Run> {
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
         self.outcomes.iter().map(|outcome| outcome.run)
     }
 
     /// The reload signal, if a server began to stop on it.
-    fn stopping_signal(&self) -> Option<&'static str> {
+    pub(super) fn stopping_signal(&self) -> Option<&'static str> {
         let stopped = |run: &&Run| run.timelines.iter().any(|it| it.has(Event::ReloadStopped));
         self.runs().find(stopped).map(|run| run.options.reload_signal.name)
     }
 
     pub fn verdict(&self) -> Verdict {
-        if !self.runs().all(Run::reached_its_rate) {
+        if !self.reached_its_rate() {
             Verdict::Inconclusive
         } else if self.failed() > 0
             || self.runs().any(|run| run.verified == Some(false))
             || self.stopping_signal().is_some()
         {
             Verdict::Failed
+        } else if self.unjudged() > 0 {
+            Verdict::Inconclusive
         } else {
             Verdict::Passed
         }
     }
 
-    pub fn conclusion(&self) -> String {
-        let (sent, failed, unsent) = (self.sent(), self.failed(), self.unsent());
-        match (self.verdict(), self.lost()) {
-            (Verdict::Inconclusive, _) => {
-                format!("Could not reach the rate: {sent} sent, {unsent} unsent. Lower --rate.")
-            }
-            _ if self.runs().any(|run| run.stopped_early) => {
-                format!(
-                    "{failed} of {sent} requests failed, so the drill stopped before deploying."
-                )
-            }
-            _ if self.stopping_signal().is_some() => {
-                format!("{failed} of {sent} requests failed, and the reload did not happen.")
-            }
-            (Verdict::Failed, _) if failed == 0 => "--verify says that work was lost.".into(),
-            (_, 0) => format!("{failed} of {sent} requests failed."),
-            (_, lost) => {
-                format!("{failed} of {sent} requests failed; {lost} were lost to SIGKILL.")
-            }
-        }
+    /// The runs that say something of the server. One in which the drill fell behind does not.
+    fn judged(&self) -> impl Iterator<Item = &Outcome<'a>> {
+        self.outcomes.iter().filter(|outcome| outcome.run.reached_its_rate())
     }
 
     /// One sentence for each thing to fix.
@@ -116,9 +116,9 @@ impl<'a> Summary<'a> {
     }
 
     pub fn warnings(&self) -> BTreeSet<String> {
-        let evictions = self.outcomes.iter().filter(|outcome| outcome.is_eviction());
+        let evictions = self.judged().filter(|outcome| outcome.run.is_eviction());
         let eviction_warnings = evictions.flat_map(Outcome::eviction_warnings);
-        self.runs().flat_map(warnings).chain(eviction_warnings).collect()
+        self.judged().flat_map(|outcome| warnings(outcome.run)).chain(eviction_warnings).collect()
     }
 
     pub fn json(&self) -> Value {
@@ -127,6 +127,8 @@ impl<'a> Summary<'a> {
             "failed": self.failed(),
             "lost": self.lost(),
             "unsent": self.unsent(),
+            "unjudged": self.unjudged(),
+            "conclusion": Conclusion::of(self).headline,
             "diagnoses": self.diagnoses(),
             "warnings": self.warnings(),
             "scenarios": self.outcomes.iter().map(Outcome::json).collect::<Value>(),
@@ -136,17 +138,13 @@ impl<'a> Summary<'a> {
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let width = self.runs().map(|run| run.name().len()).fold(11, usize::max);
-        for outcome in &self.outcomes {
-            writeln!(f, "{:<width$} {}", outcome.run.name(), outcome.headline())?;
-            writeln!(f, "{:<width$} {}", "", outcome.answers())?;
-            for finding in &outcome.findings {
-                writeln!(f, "{:<width$} {finding}", "")?;
-            }
-        }
-        writeln!(f, "\n{}", self.conclusion())?;
+        let conclusion = Conclusion::of(self);
+        writeln!(f, "{}\n{}", conclusion.headline, conclusion.next_step)?;
         for diagnosis in self.diagnoses() {
             writeln!(f, "  - {diagnosis}")?;
+        }
+        if let Some(eviction) = conclusion.eviction {
+            writeln!(f, "\n{eviction}")?;
         }
         for warning in self.warnings() {
             writeln!(f, "warning: {warning}")?;
@@ -161,8 +159,21 @@ impl fmt::Display for Summary<'_> {
                  one port, use --scenario restart, socket-restart or reload"
             )?;
         }
+        let width = self.runs().map(|run| run.name().len()).fold(11, usize::max);
+        for outcome in &self.outcomes {
+            writeln!(f, "\n{:<width$} {}", outcome.run.name(), outcome.run.explanation())?;
+            writeln!(f, "{:<width$} {}", "", outcome.headline())?;
+            writeln!(f, "{:<width$} {}", "", outcome.answers())?;
+            for finding in &outcome.findings {
+                writeln!(f, "{:<width$} {finding}", "")?;
+            }
+        }
         Ok(())
     }
+}
+
+fn count<'a>(findings: impl Iterator<Item = &'a Finding>) -> usize {
+    findings.map(|finding| finding.count).sum()
 }
 
 impl Outcome<'_> {
@@ -172,39 +183,52 @@ impl Outcome<'_> {
 
     /// The findings that count against the server.
     fn failures(&self) -> impl Iterator<Item = &Finding> {
-        let excused = self.is_eviction();
-        self.findings.iter().filter(move |_| !excused)
+        self.findings.iter().filter(|finding| self.counts(finding))
     }
 
-    fn is_eviction(&self) -> bool {
-        self.run.timelines.iter().any(|timeline| timeline.has(Event::Evicted))
+    pub fn counts(&self, finding: &Finding) -> bool {
+        let is_judged = self.run.reached_its_rate() && finding.cause != Cause::DrillStalled;
+        is_judged && !self.run.is_eviction()
+    }
+
+    /// What the deliberate kill cost.
+    pub(super) fn killed(&self) -> usize {
+        let is_killed = |it: &&Finding| matches!(it.cause, Cause::Evicted | Cause::NoReplica);
+        count(self.findings.iter().filter(is_killed))
     }
 
     /// Only `--verify` can fail an eviction, but what SIGKILL did not cause is worth a warning.
     fn eviction_warnings(&self) -> impl Iterator<Item = String> {
         self.findings
             .iter()
-            .filter(|finding| !matches!(finding.cause, Cause::Evicted | Cause::NoReplica))
+            .filter(|finding| {
+                !matches!(finding.cause, Cause::Evicted | Cause::NoReplica | Cause::DrillStalled)
+            })
             .map(|finding| {
                 format!("not all that evict lost is due to SIGKILL: {}", finding.diagnosis())
             })
     }
 
     fn failed(&self) -> usize {
-        self.failures().map(|finding| finding.count).sum()
+        count(self.failures())
     }
 
     fn lost(&self) -> usize {
-        let all: usize = self.findings.iter().map(|finding| finding.count).sum();
-        all - self.failed()
+        count(self.findings.iter().filter(|_| self.run.is_eviction()))
+    }
+
+    /// The failures that the drill may have caused itself.
+    fn unjudged(&self) -> usize {
+        count(self.findings.iter()) - self.failed() - self.lost()
     }
 
     pub fn headline(&self) -> String {
-        let mut parts = vec![format!("{} sent", self.sent())];
+        let mut parts = vec![format!("{} requests sent", self.sent())];
         parts.push(match self.lost() {
             0 => format!("{} failed", self.failed()),
             lost => format!("{lost} lost"),
         });
+        parts.extend((self.unjudged() > 0).then(|| format!("{} not judged", self.unjudged())));
         let slowest = self.run.timelines.iter().filter_map(Timeline::time_to_leave).max();
         let who = if self.run.is_on_one_host() { "stopped" } else { "replicas left" };
         parts.extend(slowest.map(|time| format!("{who} within {}", format_duration(time))));
@@ -217,8 +241,9 @@ impl Outcome<'_> {
 
     /// What the server answered, and how slowly.
     pub fn answers(&self) -> String {
-        let count = |(status, count)| format!("{count} × {status}");
-        let mut parts: Vec<_> = self.statuses().into_iter().map(count).collect();
+        let describe =
+            |(status, count)| format!("{} with status {status}", counted(count, "answer"));
+        let mut parts: Vec<_> = self.statuses().into_iter().map(describe).collect();
         parts.extend(self.streams_ended().map(|count| format!("{count} streams ended properly")));
         parts.push(match self.run.slowest() {
             Some(slowest) => format!("slowest request {}", format_duration(slowest)),

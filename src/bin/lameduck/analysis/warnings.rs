@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use super::diagnosis::{crashed, never_asked_clients_to_leave};
+use super::diagnosis::{crashed, is_before_shutdown, never_asked_clients_to_leave};
 use super::finding::close_notice;
 use crate::cli::Scenario;
-use crate::record::{Event, Fault, Run, Sample, Timeline, format_duration};
+use crate::record::{Event, Fault, Run, Sample, Timeline, counted, format_duration};
 
 /// A process that ends of its stop signal as soon as this cannot have shut down first. Servers
 /// that do shut down and then raise the signal again take longer: uvicorn waits for 100 ms.
@@ -20,10 +20,8 @@ const BASELINE: Duration = Duration::from_millis(500);
 const STALL: Duration = Duration::from_secs(2);
 
 pub fn warnings(run: &Run) -> BTreeSet<String> {
-    let mut warnings: BTreeSet<_> = [unsent(run), stall(run), only_gaps(run), lucky_restart(run)]
-        .into_iter()
-        .flatten()
-        .collect();
+    let of_run = [unsent, unjudged, stall, short_answers, only_gaps, lucky_restart];
+    let mut warnings: BTreeSet<_> = of_run.iter().filter_map(|warn| warn(run)).collect();
     warnings.extend(run.samples.iter().filter_map(|sample| redirect(run, sample)));
     for (replica, timeline) in run.timelines.iter().enumerate() {
         warnings
@@ -43,7 +41,8 @@ pub fn warnings(run: &Run) -> BTreeSet<String> {
 fn of_event(run: &Run, replica: usize, event: Event) -> Option<String> {
     let (timeline, options) = (&run.timelines[replica], &run.options);
     let (stop, reload) = (options.stop_signal.name, options.reload_signal.name);
-    let ready_path = options.ready_path();
+    // A query may hold a secret, and warnings go into the report.
+    let ready_path = options.ready_path().split('?').next()?;
     Some(match event {
         // On one host nothing reads the route, so it is missed only if it was asked for.
         Event::NoReadinessRoute(status)
@@ -120,9 +119,58 @@ fn unsent(run: &Run) -> Option<String> {
     })
 }
 
+fn unjudged(run: &Run) -> Option<String> {
+    let count = run.samples.iter().filter(|sample| run.may_have_caused(sample)).count();
+    (count > 0 && !run.is_eviction()).then(|| {
+        format!(
+            "{} of {} failed while the drill was short of CPU, which does not count against the \
+             server: lower --rate, or use a machine that is less busy",
+            counted(count, "request"),
+            run.name()
+        )
+    })
+}
+
+/// A server can end a response early and yet properly, and then only the length gives it away.
+pub fn short_answers(run: &Run) -> Option<String> {
+    if run.options.expect_body.is_some() {
+        return None;
+    }
+    // A slow answer may not have ended before the deploy, so those after it show the length too.
+    let over = run
+        .timelines
+        .iter()
+        .find_map(|timeline| timeline.when(Event::CommandEnded).or(timeline.when(Event::Reloaded)));
+    let streams = run.closures.iter().filter_map(|closure| closure.answer.as_ref());
+    let answers = run.samples.iter().chain(streams).filter(|sample| sample.length.is_some());
+    let (before, rest): (Vec<&Sample>, Vec<&Sample>) =
+        answers.partition(|it| is_before_shutdown(run, it));
+    let (after, during): (Vec<_>, Vec<_>) =
+        rest.into_iter().partition(|it| over.is_some_and(|over| it.sent > over));
+    let shortest = |answers: &[&Sample]| answers.iter().filter_map(|it| it.length).min();
+    // A subscription has no length of its own: each one lasts until some deploy ends it.
+    let after = shortest(&after).filter(|_| !run.options.protocol().is_stream());
+    let usual = shortest(&before).or(after)?;
+    let count = during.iter().filter_map(|it| it.length).filter(|it| it * 2 < usual).count();
+    let least = shortest(&during)?;
+    (count > 0).then(|| {
+        format!(
+            "{} had {} much shorter than any outside the deploy (down to {least} bytes, against \
+             at least {usual}), as if ended early: give --expect-body the text that ends a whole \
+             answer",
+            run.name(),
+            counted(count, "answer")
+        )
+    })
+}
+
 fn stall(run: &Run) -> Option<String> {
+    // The time in which the drill stood still is no wait for the server.
+    let wait =
+        |sample: &Sample| Some(sample.latency()? - run.stalled_during(sample.sent..sample.ended));
     let first = run.samples.iter().filter(|sample| sample.sent < run.began + BASELINE);
-    let (usual, slowest) = (first.filter_map(Sample::latency).max()?, run.slowest()?);
+    let usual = first.filter_map(Sample::latency).max()?;
+    let slowest = run.samples.iter().filter_map(wait).max()?;
     (slowest >= usual * 2 + STALL).then(|| {
         let [usual, slowest] = [usual, slowest].map(format_duration);
         format!(

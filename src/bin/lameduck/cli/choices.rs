@@ -35,6 +35,19 @@ impl Scenario {
         }
     }
 
+    /// What it stands for, and what the drill does.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Rolling => "A new version: each replica is stopped once its successor is ready.",
+            Self::ScaleDown => "Less capacity: all replicas but one are stopped at once.",
+            Self::NodeDrain => "A machine is emptied: half are stopped, and only then replaced.",
+            Self::Evict => "A crash, and no deploy: one replica is killed with no warning.",
+            Self::Restart => "A lone server is stopped, and then started on the same port.",
+            Self::SocketRestart => "A lone server is restarted while its socket is held open.",
+            Self::Reload => "A lone server is told by a signal to replace itself.",
+        }
+    }
+
     /// Whether clients call one server directly, with no load balancer.
     pub fn is_on_one_host(self) -> bool {
         matches!(self, Self::Restart | Self::SocketRestart | Self::Reload)

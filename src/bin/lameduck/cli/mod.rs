@@ -7,4 +7,4 @@ mod values;
 
 pub use choices::{Protocol, Scenario};
 pub use options::{FAILED_CHECKS, Options};
-pub use tips::{parse, quote, tip_for_missing_program};
+pub use tips::{parse, tip_for_missing_program};

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, value_parser};
 use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue, Method, Uri};
@@ -27,7 +28,7 @@ Examples:
   lameduck drill --url http://10.96.0.12/ --during ./deploy.sh
 
 Exit status: 0 if no request failed, 1 if some did, 2 if the drill could not run or could not
-reach its rate.";
+keep up.";
 
 /// Tools for servers that must lose no request when they are deployed.
 #[derive(Debug, Parser)]
@@ -90,6 +91,11 @@ pub struct Options {
     #[arg(long, help_heading = "Load", value_name = "STATUS", value_delimiter = ',')]
     #[arg(value_parser = statuses)]
     pub expect_status: Vec<RangeInclusive<u16>>,
+
+    /// Text that each body must contain, such as the last words of a finite stream
+    #[arg(long, help_heading = "Load", value_name = "TEXT")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pub expect_body: Option<String>,
 
     /// The method [default: GET, or POST with --body]
     #[arg(long, short = 'X', help_heading = "Load", value_parser = method)]
@@ -276,6 +282,10 @@ impl Options {
         }
         if self.protocol().is_stream() && !self.expect_status.is_empty() {
             return Err("a stream has only one good status; leave --expect-status out".into());
+        }
+        let has_no_body = self.protocol() == Protocol::Websocket || self.method() == Method::HEAD;
+        if has_no_body && self.expect_body.is_some() {
+            return Err("HEAD and a WebSocket get no body; leave --expect-body out".into());
         }
         if self.protocol() == Protocol::Websocket && self.method() != Method::GET {
             return Err("a WebSocket is opened with GET; leave --method out".into());

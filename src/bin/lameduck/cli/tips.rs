@@ -44,7 +44,7 @@ pub fn tip_for_missing_program(command: &[String]) -> Option<String> {
 }
 
 /// The command as one would type it in a shell.
-pub fn quote(command: &[String]) -> String {
+fn quote(command: &[String]) -> String {
     let quote_word = |word: &String| {
         // shlex would also quote `NAME=value` and `--flag=value`, which nobody types so.
         let bare = word.replace('=', "");

@@ -3,6 +3,7 @@
 use std::io::BufReader;
 use std::time::Instant;
 
+use super::body::BodyCheck;
 use super::reply::{IdleState, Reply};
 use super::target::Target;
 use super::transport::Transport;
@@ -33,19 +34,21 @@ impl Client {
     }
 
     /// Sends the request and waits for its answer. `persistence` is what the client asks for.
+    /// The response's body goes to `body`, unless it is a stream.
     pub fn send(
         &mut self,
         target: &Target,
         persistence: Persistence,
         deadline: Instant,
+        body: &mut BodyCheck,
     ) -> Result<Reply, Fault> {
         match self {
             Self::Http1(transport) => {
                 transport.set_deadline(deadline)?;
-                let head = http1::exchange(transport, target, persistence)?;
+                let head = http1::exchange(transport, target, persistence, body)?;
                 Ok(Reply::Answered { status: Some(head.status), persistence: head.persistence })
             }
-            Self::Http2(connection) => connection.send(target, persistence, deadline),
+            Self::Http2(connection) => connection.send(target, persistence, deadline, body),
             Self::Events(transport) => {
                 let head = events::open(&mut BufReader::new(transport), target)?;
                 Ok(Reply::Answered { status: Some(head.status), persistence: Persistence::Close })

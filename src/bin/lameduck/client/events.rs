@@ -7,6 +7,7 @@ use http::HeaderValue;
 use socket2::{SockRef, TcpKeepalive};
 use sse_core::{SseDecoder, SseEvent};
 
+use super::body::BodyCheck;
 use super::http1::{self, Head};
 use super::target::Target;
 use super::transport::Transport;
@@ -76,10 +77,11 @@ impl Subscription {
         stream: Stream,
         is_stopped: &dyn Fn() -> bool,
         on_gap: &dyn Fn(),
+        body: &mut BodyCheck,
     ) -> bool {
         let rest = UntilStopped { transport: stream.transport, is_stopped };
         let mut input = BufReader::new(Cursor::new(stream.buffered).chain(rest));
-        let mut output = EventSink { subscription: self, on_gap };
+        let mut output = EventSink { subscription: self, on_gap, body };
         let is_whole = http1::read_body(&mut input, &stream.head, &mut output).is_ok();
         // If a blank line would complete an event now, the stream ended inside that event. A copy
         // of the decoder is asked, so that the event's id is not taken as received.
@@ -108,14 +110,16 @@ impl Read for UntilStopped<'_> {
 }
 
 /// Decodes the body that is written to it.
-struct EventSink<'a> {
+struct EventSink<'a, 'b> {
     subscription: &'a mut Subscription,
     on_gap: &'a dyn Fn(),
+    body: &'a mut BodyCheck<'b>,
 }
 
-impl Write for EventSink<'_> {
+impl Write for EventSink<'_, '_> {
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
         let length = bytes.len();
+        self.body.add(bytes);
         let Subscription { decoder, ids, retry } = &mut *self.subscription;
         while let Some(event) = decoder.next(&mut bytes) {
             match event {

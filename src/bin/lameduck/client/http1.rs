@@ -37,10 +37,11 @@ pub fn exchange(
     transport: &mut Transport,
     target: &Target,
     persistence: Persistence,
+    body: &mut impl Write,
 ) -> Result<Head, Fault> {
     let mut input = BufReader::new(transport);
     let mut head = send(&mut input, target, persistence)?;
-    read_body(&mut input, &head, &mut io::sink()).map_err(reset_as_truncated)?;
+    read_body(&mut input, &head, body).map_err(reset_as_truncated)?;
     if persistence == Persistence::Close {
         head.persistence = Persistence::Close;
     }

@@ -22,6 +22,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Token};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::body::BodyCheck;
 use super::reply::{IdleState, Reply};
 use super::target::Target;
 use super::transport::{Transport, time_left};
@@ -61,6 +62,7 @@ impl Connection {
         target: &Target,
         persistence: Persistence,
         deadline: Instant,
+        body: &mut BodyCheck,
     ) -> Result<Reply, Fault> {
         let response = match block_on(self.request(build_request(target)?, target), deadline)? {
             Ok(response) => response,
@@ -68,7 +70,7 @@ impl Connection {
             Err(error) => return Err(fault_before_response(&error)),
         };
         let status = Some(response.status().as_u16());
-        block_on(skip_body(response.into_body()), deadline)?.or(Err(Fault::Truncated))?;
+        block_on(read_body(response.into_body(), body), deadline)?.or(Err(Fault::Truncated))?;
         Ok(Reply::Answered { status, persistence })
     }
 
@@ -107,9 +109,11 @@ fn build_request(target: &Target) -> Result<Request<()>, Fault> {
     Ok(request)
 }
 
-async fn skip_body(mut body: RecvStream) -> Result<(), h2::Error> {
+async fn read_body(mut body: RecvStream, check: &mut BodyCheck<'_>) -> Result<(), h2::Error> {
     while let Some(data) = poll_fn(|context| body.poll_data(context)).await {
-        body.flow_control().release_capacity(data?.len())?;
+        let data = data?;
+        check.add(&data);
+        body.flow_control().release_capacity(data.len())?;
     }
     Ok(())
 }

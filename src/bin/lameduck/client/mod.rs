@@ -1,5 +1,6 @@
 //! Clients that tell exactly how a request failed.
 
+mod body;
 mod connection;
 mod delay;
 mod events;
@@ -11,6 +12,7 @@ mod tls;
 mod transport;
 mod websocket;
 
+pub use body::BodyCheck;
 pub use connection::Client;
 pub use events::Subscription;
 pub use reply::{IdleState, Reply};

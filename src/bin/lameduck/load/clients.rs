@@ -11,7 +11,7 @@ use crossbeam_channel::Sender;
 use super::balancer::LoadBalancer;
 use super::traffic::Observation;
 use crate::cli::{Options, Protocol};
-use crate::client::{Client, IdleState, Reply, Subscription, Target, Transport};
+use crate::client::{BodyCheck, Client, IdleState, Reply, Subscription, Target, Transport};
 use crate::record::{Closure, Connection, Fault, Persistence, Sample};
 
 /// The pause before a request that the server did not process is sent again.
@@ -82,8 +82,9 @@ impl Clients {
                     None => return,
                 },
             };
+            let mut body = self.body_check();
             let exchanged = client.and_then(|mut client| {
-                Ok((client.send(&self.target, persistence, deadline)?, client))
+                Ok((client.send(&self.target, persistence, deadline, &mut body)?, client))
             });
             match exchanged {
                 Ok((Reply::NotProcessed, _)) if Instant::now() + RESEND_PAUSE < deadline => {
@@ -97,7 +98,13 @@ impl Clients {
                     return self.finish(sample, Err(Fault::Status(status)));
                 }
                 Ok((Reply::Answered { status, persistence }, client)) => {
-                    self.finish(Sample { status, ..sample }, Ok(persistence));
+                    sample.status = status;
+                    if self.target.protocol.is_stream() {
+                        self.finish(sample, Ok(persistence));
+                    } else {
+                        sample.length = body.finish().ok();
+                        self.finish(sample, body.finish().and(Ok(persistence)));
+                    }
                     match (persistence, sample.replica) {
                         _ if is_in_pool => {}
                         (Persistence::KeepAlive, Some(replica)) => {
@@ -142,11 +149,21 @@ impl Clients {
             return;
         };
         let on_gap = || self.report_stream_failure(replica, Fault::LostMessage);
-        if subscription.follow(stream, &|| self.is_stopped(), &on_gap) {
-            self.report(Observation::Closure(Closure { replica, announced: true }));
-        } else if !self.is_stopped() {
-            self.report_stream_failure(replica, Fault::Cut);
+        let mut body = self.body_check();
+        let is_whole = subscription.follow(stream, &|| self.is_stopped(), &on_gap, &mut body);
+        match body.finish() {
+            _ if !is_whole && self.is_stopped() => {}
+            _ if !is_whole => self.report_stream_failure(replica, Fault::Cut),
+            Err(fault) => self.report_stream_failure(replica, fault),
+            Ok(length) => {
+                let answer = Some(end_sample(Sample { length: Some(length), ..sample }, outcome));
+                self.report(Observation::Closure(Closure { replica, announced: true, answer }));
+            }
         }
+    }
+
+    fn body_check(&self) -> BodyCheck<'_> {
+        BodyCheck::new(self.options.expect_body.as_deref())
     }
 
     /// Opens a connection to the replica whose turn it is, and notes that in `sample`. Returns
@@ -193,7 +210,7 @@ impl Clients {
             }
             _ => {
                 let announced = state == IdleState::ClosedWithNotice;
-                self.report(Observation::Closure(Closure { replica, announced }));
+                self.report(Observation::Closure(Closure { replica, announced, answer: None }));
             }
         }
         state == IdleState::Open
@@ -225,6 +242,7 @@ fn begin_sample() -> Sample {
         replica: None,
         connection: Connection::New,
         status: None,
+        length: None,
         outcome: Err(Fault::Unreachable),
     }
 }

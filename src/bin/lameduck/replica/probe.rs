@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::cli::Protocol;
-use crate::client::{Client, Reply, Target, Transport};
+use crate::client::{BodyCheck, Client, Reply, Target, Transport};
 use crate::record::{Fault, Persistence};
 
 /// The readiness route of one replica.
@@ -74,8 +74,9 @@ impl Probe {
             };
             ProbeError { reason, is_permanent: error.kind() == ErrorKind::InvalidData }
         })?;
-        let reply = Client::new(transport, target)
-            .and_then(|mut client| client.send(target, Persistence::Close, deadline));
+        let reply = Client::new(transport, target).and_then(|mut client| {
+            client.send(target, Persistence::Close, deadline, &mut BodyCheck::new(None))
+        });
         match reply {
             Ok(Reply::Answered { status: Some(status), .. }) => Ok(status),
             Ok(_) => Err(self.no_answer(Fault::Unanswered)),

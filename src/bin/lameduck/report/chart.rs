@@ -1,5 +1,8 @@
-//! One run as SVG: a lane for each replica, with its request rate and all that happened to it,
+//! One run as a chart: a lane for each replica, with its request rate and all that happened to it,
 //! and a lane for the latency.
+//!
+//! Times are percentages of the width and heights are pixels, so a chart fits any screen and its
+//! text keeps its size.
 
 use std::fmt::{self, Formatter};
 use std::os::unix::process::ExitStatusExt;
@@ -8,20 +11,20 @@ use std::time::{Duration, Instant};
 use crate::cli::Options;
 use crate::record::{Event, Run, Sample, Timeline, format_duration};
 
-// Measures in SVG units. A lane has a row of labels, the plot, and a row for failures.
-const WIDTH: f64 = 900.0;
-const LEFT: f64 = 84.0;
-const RIGHT: f64 = WIDTH - 48.0;
-const LANE: f64 = 58.0;
-const PLOT_TOP: f64 = 17.0;
-const PLOT_BOTTOM: f64 = 50.0;
-const AXIS: f64 = 18.0;
+// Heights in pixels. A lane has rows of captions above its plot, and failures reach below it.
+const CAPTION_ROW: f64 = 14.0;
+const PLOT: f64 = 34.0;
+const MARGIN: f64 = 6.0;
 
-/// The latency lane has this many bars.
-const LATENCY_BARS: usize = 192;
+// Widths in percent of a phone's screen, where labels are most crowded.
+const CHARACTER_WIDTH: f64 = 2.4;
+const STEP_WIDTH: f64 = 10.0;
 
-/// Marks that are nearer than this share a label.
-const LABEL_WIDTH: f64 = 30.0;
+const LATENCY_BARS: usize = 160;
+
+const STEP_LEGEND: &str = "<span class=steps>Steps of the drain: <span><b>1</b> fail readiness</span>
+<span><b>2</b> announce</span> <span><b>3</b> keep serving</span> <span><b>4</b> stop accepting</span>
+<span><b>5</b> finish</span> <span><b>6</b> clean up</span></span>";
 
 #[derive(Debug)]
 pub struct Chart<'a> {
@@ -30,6 +33,29 @@ pub struct Chart<'a> {
     /// For each lane, the requests answered a second in each of the equal parts of the span.
     rates: Vec<Vec<f64>>,
     peak: f64,
+}
+
+/// The label of an event.
+struct Caption {
+    x: f64,
+    text: String,
+    /// Rows are counted upwards from the plot.
+    row: usize,
+}
+
+impl Caption {
+    fn width(&self) -> f64 {
+        (self.text.len() + 1) as f64 * CHARACTER_WIDTH
+    }
+
+    /// It stands to the right of its mark, unless there is no room.
+    fn left(&self) -> f64 {
+        if self.x + self.width() > 100.0 { self.x - self.width() } else { self.x }
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.left() < other.left() + other.width() && other.left() < self.left() + self.width()
+    }
 }
 
 impl<'a> Chart<'a> {
@@ -50,102 +76,161 @@ impl<'a> Chart<'a> {
     }
 
     fn x(&self, at: Instant) -> f64 {
-        let share = (at - self.run.began).div_duration_f64(self.span);
-        LEFT + (RIGHT - LEFT) * share.min(1.0)
+        100.0 * (at - self.run.began).div_duration_f64(self.span).min(1.0)
     }
 
-    fn axis(&self, f: &mut Formatter, height: f64) -> fmt::Result {
+    /// Explains the marks that this chart has, and no others.
+    fn legend(&self, f: &mut Formatter) -> fmt::Result {
+        let (samples, timelines) = (&self.run.samples, &self.run.timelines);
+        let has_mark = |class| samples.iter().any(|sample| self.mark(sample) == Some(class));
+        let has_lag = timelines.iter().any(|timeline| self.lag(timeline).is_some());
+        let rate = format!("requests answered, up to {:.0} a second", self.peak);
+        write!(f, r#"<p class="legend">"#)?;
+        for (class, meaning, is_shown) in [
+            ("rate", &*rate, true),
+            ("late", "the load balancer has not caught up", has_lag),
+            ("failure", "failed request", has_mark("failure")),
+            ("killed", "request lost to the deliberate kill", has_mark("killed")),
+            ("unjudged", "request that the busy drill could not judge", has_mark("unjudged")),
+            ("latency", "slowest request, by when it was sent", true),
+        ] {
+            if is_shown {
+                writeln!(f, r#"<span><i class="{class}"></i>{meaning}</span>"#)?;
+            }
+        }
+        if timelines.iter().any(|timeline| timeline.has(Event::Step(1))) {
+            writeln!(f, "{STEP_LEGEND}")?;
+        }
+        writeln!(f, "</p>")
+    }
+
+    /// The class of a failed request's mark.
+    fn mark(&self, sample: &Sample) -> Option<&'static str> {
+        sample.outcome.err()?;
+        let was_killed = |replica: usize| {
+            self.run.timelines[replica].when(Event::Evicted).is_some_and(|at| at <= sample.ended)
+        };
+        Some(if self.run.is_eviction() && sample.replica.is_none_or(was_killed) {
+            "killed"
+        } else if !self.run.reached_its_rate() || self.run.may_have_caused(sample) {
+            "unjudged"
+        } else {
+            "failure"
+        })
+    }
+
+    /// From when to when the load balancer still sent to a replica that was leaving.
+    fn lag(&self, timeline: &Timeline) -> Option<(f64, f64)> {
+        let left = timeline.when(Event::Removed).or(timeline.when(Event::Evicted))?;
+        let unrouted = timeline.when(Event::Unrouted).filter(|_| !self.run.is_on_one_host())?;
+        Some((self.x(left), self.x(unrouted)))
+    }
+
+    fn ticks(&self) -> impl Iterator<Item = (u64, f64)> {
         let seconds = self.span.as_secs();
-        for second in (0..=seconds).step_by(seconds as usize / 14 + 1) {
-            let x = self.x(self.run.began + Duration::from_secs(second));
-            writeln!(f, r#"<path class="grid" d="M{x:.1} {PLOT_TOP}V{height}"/>"#)?;
-            label(f, "tick", x, height + 13.0, &format!("{second} s"))?;
-        }
-        label(f, "scale", RIGHT + 6.0, PLOT_TOP + 4.0, &format!("{:.0}/s", self.peak))?;
-        label(f, "scale", RIGHT + 6.0, PLOT_BOTTOM + 3.0, "0")
+        let ticks = (0..=seconds).step_by(seconds as usize / 8 + 1);
+        ticks.map(|second| (second, self.x(self.run.began + Duration::from_secs(second))))
     }
 
-    fn lane(&self, f: &mut Formatter, lane: usize, timeline: &Timeline) -> fmt::Result {
-        writeln!(f, r#"<g transform="translate(0 {})">"#, lane as f64 * LANE)?;
-        label(f, "name", 0.0, PLOT_BOTTOM - 10.0, &timeline.name)?;
-        let left = timeline.when(Event::Removed).or(timeline.when(Event::Evicted));
-        if let Some((left, unrouted)) = left.zip(timeline.when(Event::Unrouted)) {
-            let (from, to) = (self.x(left), self.x(unrouted));
-            let outline = format!("M{from:.1} {PLOT_TOP}H{to:.1}V{PLOT_BOTTOM}H{from:.1}");
-            writeln!(f, r#"<path class="late" d="{outline}"/>"#)?;
+    /// Writes a lane. What `shapes` draws is stretched to the width, and what `labels` draws is not.
+    /// For both, the top of the plot is at 0.
+    fn lane(
+        &self,
+        f: &mut Formatter,
+        name: &str,
+        caption_rows: usize,
+        shapes: impl FnOnce(&mut Formatter) -> fmt::Result,
+        labels: impl FnOnce(&mut Formatter) -> fmt::Result,
+    ) -> fmt::Result {
+        let top = caption_rows as f64 * CAPTION_ROW + 2.0;
+        writeln!(
+            f,
+            r#"<span>{name}</span><svg height="{}"><g transform="translate(0 {top})">
+<svg height="{PLOT}" viewBox="0 0 100 {PLOT}" preserveAspectRatio="none">"#,
+            top + PLOT + MARGIN
+        )?;
+        for (_, x) in self.ticks() {
+            writeln!(f, r#"<path class="grid" d="M{x:.2} 0V{PLOT}"/>"#)?;
         }
-        let start = timeline.when(Event::Ready).map_or(LEFT, |at| self.x(at));
-        let end = timeline.exit().map_or(RIGHT, |(at, _)| self.x(at));
-        self.rate(f, &self.rates[lane], start, end)?;
-        writeln!(f, r#"<path class="life" d="M{start:.1} {PLOT_BOTTOM}H{end:.1}"/>"#)?;
-        self.events(f, timeline)?;
-        self.steps(f, timeline)?;
-        self.failures(f, self.run.samples_of(lane), PLOT_BOTTOM)?;
-        writeln!(f, "</g>")
+        shapes(f)?;
+        writeln!(f, "</svg>")?;
+        labels(f)?;
+        writeln!(f, "</g></svg>")
     }
 
-    fn rate(&self, f: &mut Formatter, rates: &[f64], start: f64, end: f64) -> fmt::Result {
-        let width = (RIGHT - LEFT) / rates.len() as f64;
-        write!(f, r#"<path class="rate" d="M{start:.1} {PLOT_BOTTOM}"#)?;
-        for (part, rate) in rates.iter().enumerate() {
-            let y = PLOT_BOTTOM - (PLOT_BOTTOM - PLOT_TOP) * rate / self.peak;
-            let x = (LEFT + width * (part + 1) as f64).min(end).max(start);
-            write!(f, "V{y:.1}H{x:.1}")?;
-        }
-        writeln!(f, r#"V{PLOT_BOTTOM}"/>"#)
+    fn replica(&self, f: &mut Formatter, replica: usize, timeline: &Timeline) -> fmt::Result {
+        let captions = self.captions(timeline);
+        let rows = captions.iter().map(|caption| caption.row + 1).max().unwrap_or(0);
+        let shapes = |f: &mut Formatter| {
+            if let Some((from, to)) = self.lag(timeline) {
+                writeln!(f, r#"<path class="late" d="M{from:.2} 0H{to:.2}V{PLOT}H{from:.2}"/>"#)?;
+            }
+            let start = timeline.when(Event::Ready).map_or(0.0, |at| self.x(at));
+            let end = timeline.exit().map_or(100.0, |(at, _)| self.x(at));
+            let shares = self.rates[replica].iter().map(|rate| rate / self.peak);
+            bars(f, "rate", shares, start, end)?;
+            writeln!(f, r#"<path class="life" d="M{start:.2} {PLOT}H{end:.2}"/>"#)?;
+            for Caption { x, row, .. } in &captions {
+                let y = 3.0 - (row + 1) as f64 * CAPTION_ROW;
+                writeln!(f, r#"<path class="event" d="M{x:.2} {y}V{PLOT}"/>"#)?;
+            }
+            self.failures(f, self.run.samples_of(replica))
+        };
+        let labels = |f: &mut Formatter| {
+            for caption in &captions {
+                let class = if caption.left() < caption.x { "caption before" } else { "caption" };
+                label(f, class, caption.x, -3.0 - caption.row as f64 * CAPTION_ROW, &caption.text)?;
+            }
+            self.steps(f, timeline)
+        };
+        self.lane(f, &timeline.name, rows, shapes, labels)
     }
 
     /// Draws the longest time that a request sent in each part of the span took to succeed.
-    fn latency(&self, f: &mut Formatter, top: f64) -> fmt::Result {
-        let width = (RIGHT - LEFT) / LATENCY_BARS as f64;
-        let mut bars = [Duration::ZERO; LATENCY_BARS];
+    fn latency(&self, f: &mut Formatter) -> fmt::Result {
+        let mut longest = [Duration::ZERO; LATENCY_BARS];
         for sample in &self.run.samples {
-            let bar =
-                &mut bars[(((self.x(sample.sent) - LEFT) / width) as usize).min(LATENCY_BARS - 1)];
+            let index = (self.x(sample.sent) / 100.0 * LATENCY_BARS as f64) as usize;
+            let bar = &mut longest[index.min(LATENCY_BARS - 1)];
             *bar = sample.latency().unwrap_or_default().max(*bar);
         }
         let slowest = self.run.slowest().unwrap_or_default().max(Duration::from_millis(1));
-
-        writeln!(f, r#"<g transform="translate(0 {top})">"#)?;
-        label(f, "name", 0.0, PLOT_BOTTOM - 10.0, "latency")?;
-        label(f, "scale", RIGHT + 6.0, PLOT_TOP + 4.0, &format_duration(slowest))?;
-        label(f, "scale", RIGHT + 6.0, PLOT_BOTTOM + 3.0, "0")?;
-        write!(f, r#"<path class="latency" d="M{LEFT} {PLOT_BOTTOM}"#)?;
-        for bar in bars {
-            let y = PLOT_BOTTOM - (PLOT_BOTTOM - PLOT_TOP) * bar.div_duration_f64(slowest);
-            write!(f, "V{y:.1}h{width}")?;
-        }
-        writeln!(f, r#"V{PLOT_BOTTOM}"/></g>"#)
+        let name = format!("latency <small>up to {}</small>", format_duration(slowest));
+        let shares = longest.iter().map(|time| time.div_duration_f64(slowest));
+        let axis = |f: &mut Formatter| {
+            let mut ticks = self.ticks();
+            ticks.try_for_each(|(second, x)| {
+                label(f, "tick", x, PLOT + 14.0, &format!("{second} s"))
+            })
+        };
+        self.lane(f, &name, 0, |f| bars(f, "latency", shares, 0.0, 100.0), axis)
     }
 
-    fn events(&self, f: &mut Formatter, timeline: &Timeline) -> fmt::Result {
-        let events = timeline.events.iter().filter(|(at, _)| *at > self.run.began);
-        let marks = events
-            .filter_map(|(at, event)| Some((self.x(*at), caption(*event, &self.run.options)?)));
-        let marks: Vec<_> = marks.collect();
-        for (x, _) in &marks {
-            writeln!(f, r#"<path class="event" d="M{x:.1} 4V{PLOT_BOTTOM}"/>"#)?;
+    /// A caption that would run into a later one goes above it.
+    fn captions(&self, timeline: &Timeline) -> Vec<Caption> {
+        let mut captions = Vec::<Caption>::new();
+        for &(at, event) in timeline.events.iter().rev().filter(|(at, _)| *at > self.run.began) {
+            let Some(text) = describe(event, &self.run.options) else { continue };
+            let caption = Caption { x: self.x(at), text, row: 0 };
+            let in_the_way = captions.iter().filter(|other| other.overlaps(&caption));
+            let row = in_the_way.map(|other| other.row + 1).max().unwrap_or(0);
+            captions.push(Caption { row, ..caption });
         }
-        for group in marks.chunk_by(|a, b| b.0 - a.0 < 2.0 * LABEL_WIDTH) {
-            let captions: Vec<_> = group.iter().map(|(_, caption)| caption.as_str()).collect();
-            let x = group[group.len() - 1].0;
-            label(f, "caption", x + 4.0, 12.0, &captions.join(", "))?;
-        }
-        Ok(())
+        captions
     }
 
     fn steps(&self, f: &mut Formatter, timeline: &Timeline) -> fmt::Result {
         let steps: Vec<_> = (1..=6)
             .filter_map(|step| Some((self.x(timeline.when(Event::Step(step))?), step)))
             .collect();
-        let y = PLOT_TOP.midpoint(PLOT_BOTTOM);
-        for group in steps.chunk_by(|a, b| b.0 - a.0 < LABEL_WIDTH) {
+        let y = PLOT / 2.0 - 3.0;
+        for group in steps.chunk_by(|a, b| b.0 - a.0 < STEP_WIDTH) {
             let (x, first) = group[0];
             let text = match group {
                 [_, .., (_, last)] => format!("{first}–{last}"),
                 _ => first.to_string(),
             };
-            writeln!(f, r#"<path class="pill" d="M{:.1} {y}h14"/>"#, x - 7.0)?;
+            writeln!(f, r#"<svg x="{x:.2}%"><path class="pill" d="M-7 {y}h14"/></svg>"#)?;
             label(f, "step", x, y + 3.5, &text)?;
         }
         Ok(())
@@ -155,12 +240,11 @@ impl<'a> Chart<'a> {
         &self,
         f: &mut Formatter,
         samples: impl Iterator<Item = &'a Sample>,
-        y: f64,
     ) -> fmt::Result {
         for sample in samples {
-            if let Err(fault) = sample.outcome {
-                let line = format!("M{:.1} {}v14", self.x(sample.failed_at()), y - 9.0);
-                writeln!(f, r#"<path class="failure" d="{line}"><title>{fault}</title></path>"#)?;
+            if let Some((class, fault)) = self.mark(sample).zip(sample.outcome.err()) {
+                let line = format!("M{:.2} {}v14", self.x(sample.failed_at()), PLOT - 9.0);
+                writeln!(f, r#"<path class="{class}" d="{line}"><title>{fault}</title></path>"#)?;
             }
         }
         Ok(())
@@ -169,20 +253,38 @@ impl<'a> Chart<'a> {
 
 impl fmt::Display for Chart<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let height = self.run.timelines.len() as f64 * LANE;
-        writeln!(f, r#"<svg viewBox="0 0 {WIDTH} {}">"#, height + LANE + AXIS)?;
-        self.axis(f, height + LANE)?;
-        for (lane, timeline) in self.run.timelines.iter().enumerate() {
-            self.lane(f, lane, timeline)?;
+        self.legend(f)?;
+        writeln!(f, r#"<div class="chart">"#)?;
+        for (replica, timeline) in self.run.timelines.iter().enumerate() {
+            self.replica(f, replica, timeline)?;
         }
-        let unrouted = (self.run.samples.iter()).filter(|sample| sample.replica.is_none());
-        self.failures(f, unrouted, height)?;
-        self.latency(f, height)?;
-        write!(f, "</svg>")
+        let unrouted = || self.run.samples.iter().filter(|sample| sample.replica.is_none());
+        if unrouted().next().is_some() {
+            self.lane(f, "no replica", 0, |f| self.failures(f, unrouted()), |_| Ok(()))?;
+        }
+        self.latency(f)?;
+        write!(f, "</div>")
     }
 }
 
-fn caption(event: Event, options: &Options) -> Option<String> {
+/// Draws bars of equal width across the lane, and leaves out what lies beyond `start` and `end`.
+fn bars(
+    f: &mut Formatter,
+    class: &str,
+    shares: impl ExactSizeIterator<Item = f64>,
+    start: f64,
+    end: f64,
+) -> fmt::Result {
+    let width = 100.0 / shares.len() as f64;
+    write!(f, r#"<path class="{class}" d="M{start:.2} {PLOT}"#)?;
+    for (index, share) in shares.enumerate() {
+        let x = (width * (index + 1) as f64).min(end).max(start);
+        write!(f, "V{:.1}H{x:.2}", PLOT * (1.0 - share))?;
+    }
+    writeln!(f, r#"V{PLOT}"/>"#)
+}
+
+fn describe(event: Event, options: &Options) -> Option<String> {
     Some(match event {
         Event::Ready => "ready".into(),
         Event::PreStop => "PreStop".into(),
@@ -201,5 +303,5 @@ fn caption(event: Event, options: &Options) -> Option<String> {
 }
 
 fn label(f: &mut Formatter, class: &str, x: f64, y: f64, text: &str) -> fmt::Result {
-    writeln!(f, r#"<text class="{class}" x="{x:.1}" y="{y}">{text}</text>"#)
+    writeln!(f, r#"<text class="{class}" x="{x:.2}%" y="{y}">{text}</text>"#)
 }

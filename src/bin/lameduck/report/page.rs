@@ -3,39 +3,51 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use http::Uri;
-
 use super::chart::Chart;
-use crate::analysis::{Summary, Verdict};
-use crate::cli::{Options, quote};
-use crate::record::{Event, Run, format_duration};
+use crate::analysis::{Conclusion, Summary, Verdict};
+use crate::cli::Options;
+use crate::record::format_duration;
+use crate::tune::Tuning;
 
 const STYLE: &str = include_str!("report.css");
-
-const STEP_LEGEND: &str = "<span><b>1</b> fail readiness <b>2</b> announce <b>3</b> keep serving
-<b>4</b> stop accepting <b>5</b> finish <b>6</b> clean up</span>";
 
 #[derive(Debug)]
 pub struct Page<'a> {
     options: &'a Options,
     summary: &'a Summary<'a>,
+    tuning: Option<&'a Tuning>,
     date: SystemTime,
 }
 
 impl<'a> Page<'a> {
-    pub fn new(options: &'a Options, summary: &'a Summary, date: SystemTime) -> Self {
-        Self { options, summary, date }
+    pub fn new(
+        options: &'a Options,
+        summary: &'a Summary,
+        tuning: Option<&'a Tuning>,
+        date: SystemTime,
+    ) -> Self {
+        Self { options, summary, tuning, date }
     }
 
-    /// What was drilled, and how. Headers and the body stay out, since they may hold secrets.
+    /// What was drilled, and how. Reports get passed around, so this leaves out all that may hold a
+    /// secret: headers, bodies, queries, shell commands and the server's arguments.
     fn setup(&self) -> String {
         let options = self.options;
-        let subject = options.url.as_ref().map_or_else(|| quote(&options.command), Uri::to_string);
-        let request = escape(&format!("{} {}", options.method(), options.path()));
+        let subject = match (&options.url, options.command.as_slice()) {
+            (Some(url), _) => {
+                let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+                format!("{}{port}", url.host().unwrap_or_default())
+            }
+            (None, [program, _, ..]) => format!("{program} …"),
+            (None, command) => command.concat(),
+        };
+        let path = options.path();
+        let path = path.split_once('?').map_or(path.clone(), |(path, _)| format!("{path}?…"));
+        let request = escape(&format!("{} {path}", options.method()));
         let tls = if options.uses_tls() { " over TLS" } else { "" };
         let mut parts = vec![
             format!("<code>{}</code>", escape(&subject)),
-            format!("{} × <code>{request}</code> a second", options.rate),
+            format!("{} requests a second to <code>{request}</code>", options.rate),
             format!("{}{tls}", options.protocol().name()),
         ];
         parts.extend(options.gaps.map(|gap| format!("gaps of up to {}", format_duration(gap))));
@@ -49,36 +61,19 @@ impl<'a> Page<'a> {
         format!("{}<br>{}", parts.join(" · "), httpdate::fmt_http_date(self.date))
     }
 
-    fn legend(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, r#"<p class="legend"><span><i class="rate"></i>requests answered</span>"#)?;
-        if self.has_load_balancer() {
-            writeln!(f, r#"<span><i class="late"></i>load balancer not caught up</span>"#)?;
-        }
-        writeln!(f, r#"<span><i class="failure"></i>failed request</span>"#)?;
-        writeln!(f, r#"<span><i class="latency"></i>slowest request, by when it was sent</span>"#)?;
-        let mut timelines = self.runs().flat_map(|run| &run.timelines);
-        if timelines.any(|timeline| timeline.has(Event::Step(1))) {
-            writeln!(f, "{STEP_LEGEND}")?;
-        }
-        writeln!(f, "</p>")
-    }
-
     fn has_load_balancer(&self) -> bool {
-        self.runs().any(|run| run.scenario.is_some() && !run.is_on_one_host())
-    }
-
-    fn runs(&self) -> impl Iterator<Item = &Run> {
-        self.summary.outcomes.iter().map(|outcome| outcome.run)
+        self.summary.runs().any(|run| run.scenario.is_some() && !run.is_on_one_host())
     }
 }
 
 impl fmt::Display for Page<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let summary = self.summary;
-        let (conclusion, setup) = (escape(&summary.conclusion()), self.setup());
+        let Conclusion { headline, next_step, is_good, eviction } = Conclusion::of(summary);
         let class = match summary.verdict() {
-            Verdict::Passed => "passed",
-            Verdict::Failed | Verdict::Inconclusive => "failed",
+            _ if is_good => "passed",
+            Verdict::Failed => "failed",
+            Verdict::Passed | Verdict::Inconclusive => "doubtful",
         };
         writeln!(
             f,
@@ -86,28 +81,39 @@ impl fmt::Display for Page<'_> {
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width">
-<title>lameduck drill: {conclusion}</title>
+<title>lameduck drill: {headline}</title>
 <style>{STYLE}</style>
-<h1 class="{class}">{conclusion}</h1>
-<p class="setup">{setup}</p>"#
+<h1 class="{class}">{headline}</h1>
+<p class="next-step">{next_step}</p>"#
         )?;
         for diagnosis in summary.diagnoses() {
             writeln!(f, r#"<p class="diagnosis">{}</p>"#, escape(&diagnosis))?;
         }
+        if let Some(eviction) = eviction {
+            writeln!(f, r#"<p class="note">{eviction}</p>"#)?;
+        }
         for warning in summary.warnings() {
             writeln!(f, r#"<p class="warning">{}</p>"#, escape(&warning))?;
         }
-        for outcome in &summary.outcomes {
-            let (name, headline) = (outcome.run.name(), outcome.headline());
-            let answers = outcome.answers();
-            writeln!(f, "<section><h2>{name} <small>{headline} · {answers}</small></h2>")?;
-            writeln!(f, "{}", Chart::new(outcome.run))?;
-            for finding in &outcome.findings {
-                writeln!(f, r#"<p class="finding">{finding}</p>"#)?;
-            }
-            writeln!(f, "</section>")?;
+        if let Some(tuning) = self.tuning {
+            writeln!(f, r#"<pre class="note">{}</pre>"#, escape(&tuning.to_string()))?;
         }
-        self.legend(f)?;
+        writeln!(f, r#"<p class="setup">{}</p>"#, self.setup())?;
+        for outcome in &summary.outcomes {
+            let run = outcome.run;
+            writeln!(f, "<section><h2>{}</h2><p>{}</p>", run.name(), run.explanation())?;
+            writeln!(
+                f,
+                r#"<p class="figures">{} · {}</p>"#,
+                outcome.headline(),
+                outcome.answers()
+            )?;
+            for finding in &outcome.findings {
+                let class = if outcome.counts(finding) { "failed" } else { "figures" };
+                writeln!(f, r#"<p class="{class}">{finding}</p>"#)?;
+            }
+            writeln!(f, "{}</section>", Chart::new(run))?;
+        }
         writeln!(f, "</html>")
     }
 }

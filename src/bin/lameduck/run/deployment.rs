@@ -1,5 +1,6 @@
 //! The replicas, the load balancer and the load of one scenario, and the loop that polls them.
 
+use std::ops::Range;
 use std::process::ExitStatus;
 use std::rc::Rc;
 use std::thread;
@@ -10,7 +11,7 @@ use crate::cli::{Options, Scenario};
 use crate::client::Target;
 use crate::error::Result;
 use crate::load::{Load, LoadBalancer, Traffic};
-use crate::record::{Fault, Run, Sample, Timeline};
+use crate::record::{Fault, MIN_STALL, Run, Sample, Timeline};
 use crate::replica::{Ports, Process, Replica, Routing};
 
 const TICK: Duration = Duration::from_millis(4);
@@ -34,6 +35,8 @@ pub struct Deployment<'a> {
     commands: Vec<Process>,
     load: Option<Load>,
     traffic: Traffic,
+    stalls: Vec<Range<Instant>>,
+    last_tick: Instant,
 }
 
 impl<'a> Deployment<'a> {
@@ -60,6 +63,8 @@ impl<'a> Deployment<'a> {
             commands: Vec::new(),
             load: None,
             traffic: Traffic::default(),
+            stalls: Vec::new(),
+            last_tick: Instant::now(),
         })
     }
 
@@ -113,6 +118,7 @@ impl<'a> Deployment<'a> {
             began,
             ended,
             unsent: self.traffic.unsent(),
+            stalls: self.stalls,
             samples: self.traffic.samples,
             closures: self.traffic.closures,
             timelines,
@@ -157,6 +163,11 @@ impl<'a> Deployment<'a> {
 
     fn tick(&mut self) -> Result<()> {
         thread::sleep(TICK);
+        let due = self.last_tick + TICK;
+        self.last_tick = Instant::now();
+        if self.last_tick - due >= MIN_STALL {
+            self.stalls.push(due..self.last_tick);
+        }
         if self.console.is_interrupted() {
             return Err("interrupted".into());
         }
@@ -183,7 +194,7 @@ fn all_were_rejected(samples: &[Sample]) -> bool {
         // These two depend on the load, and may pass.
         Fault::Status(408 | 429) => false,
         Fault::Status(status) => status < 500 || status == 501,
-        other => other == Fault::NotAStream,
+        other => matches!(other, Fault::NotAStream | Fault::WrongBody),
     };
     is_rejection && samples.iter().all(|sample| sample.outcome == Err(fault))
 }
