@@ -18,7 +18,7 @@ use crate::sync::lock;
 /// About the most that the kernel takes for a client beyond what it can send. It would otherwise hold
 /// megabytes for each one that does not read. Bytes in flight don't count, so no fast link is slowed.
 #[cfg(target_os = "linux")]
-const MOST_UNSENT: u32 = 128 << 10;
+const MOST_UNSENT: u32 = 256 << 10;
 
 /// Room for a burst of connections. The kernel caps it at `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
