@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["testing"],
     &["fleet"],
     &["http2", "metrics", "tls", "trace", "web", "websocket"],
-    &["server"],
+    &["blocking", "server"],
     &["connection"],
     &["runtime", "http1"],
     &["os"],
