@@ -25,12 +25,13 @@ await() {
 }
 
 # drill ROW PORT COUNT COMMAND: each of 200 kept-alive connections carries a POST every 2 s.
+# The pause is longer than that, so that each deploy meets connections that are being reused.
 drill() {
   ((${#rows[@]} == 0)) || [[ " ${rows[*]} " == *" $1 "* ]] || return 0
   await curl -sf "http://127.0.0.1:$2/"
   echo "== $1, $3 times"
   "$build/lameduck" drill --url "http://127.0.0.1:$2/" --body hello --round-trip 50ms --rate 200 \
-    --connections 200 --during "for _ in \$(seq $3); do sleep 1; $4 || exit; done" || true
+    --connections 200 --during "for _ in \$(seq $3); do sleep 2.5; $4 || exit; done" || true
 }
 
 # start_nginx NAME DIRECTIVES

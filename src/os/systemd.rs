@@ -118,9 +118,13 @@ impl Systemd {
         *lock(&self.is_main_process) = false;
     }
 
-    /// The predecessor has made this process the main one.
+    /// The predecessor has made this process the main one. The watchdog's time runs on through a
+    /// reload, so it would run out if each process were replaced before its first check.
     pub fn take_over(&self) {
         *lock(&self.is_main_process) = true;
+        if self.watchdog_interval().is_some() {
+            self.alive();
+        }
     }
 
     /// A socket for the descriptor store, if this process may use that.

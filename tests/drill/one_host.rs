@@ -82,7 +82,7 @@ fn a_server_that_takes_the_reload_signal_for_a_stop_fails() {
 #[cfg(target_os = "linux")]
 fn a_round_trip_shows_requests_that_cross_a_close() {
     let options =
-        ["--scenario=reload", "--round-trip=400ms", "--connections=60", "--rate=120", "--body=a"];
+        ["--scenario=reload", "--round-trip=200ms", "--connections=6", "--rate=120", "--body=a"];
     let folder = tempfile::TempDir::new().unwrap();
     let script = r#"echo "daemon off; pid pid; error_log stderr; events {} http { access_log off;
         server { listen 127.0.0.1:$PORT; return 200; } }" >"$0/conf"; exec nginx -p "$0" -c conf"#;

@@ -274,6 +274,16 @@ fn a_successor_feeds_the_watchdog() {
 
 #[test]
 #[ignore = "needs systemd"]
+fn reloads_in_quick_succession_do_not_starve_the_watchdog() {
+    let (systemd, start) = (Systemd::start(true, "WatchdogSec=4s"), Instant::now());
+    while start.elapsed() < ms(5000) {
+        systemd.systemctl(&["reload"]);
+    }
+    assert_eq!([systemd.show("ActiveState"), systemd.show("NRestarts")], ["active", "0"]);
+}
+
+#[test]
+#[ignore = "needs systemd"]
 fn the_whole_unit_is_valid_and_hardened() {
     let folder = TempDir::new().unwrap();
     let [service, socket] = ["hello.service", "hello.socket"].map(|name| folder.path().join(name));
