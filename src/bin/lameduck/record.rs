@@ -44,6 +44,8 @@ pub struct Sample {
     pub status: Option<u16>,
     /// The length of a good answer's body, if it was read.
     pub length: Option<u64>,
+    /// How long the thread that sent it was kept waiting for a CPU.
+    pub cpu_wait: Duration,
     pub outcome: Result<Persistence, Fault>,
 }
 
@@ -57,6 +59,7 @@ impl Sample {
             connection: Connection::Reused,
             status: None,
             length: None,
+            cpu_wait: Duration::ZERO,
             outcome: Err(fault),
         }
     }
@@ -250,7 +253,8 @@ impl Run {
     }
 
     /// Whether the drill's own lateness can explain a failure: that depends on timing, and the drill
-    /// stood still for half of the time that decided it.
+    /// stood still for half of the time that decided it. When its own threads crowd each other out
+    /// it never stands still as a whole, so a long wait of the request's thread counts too.
     pub fn may_have_caused(&self, sample: &Sample) -> bool {
         let request = sample.sent..sample.ended;
         let came_after_routing = |replica: usize| {
@@ -263,8 +267,9 @@ impl Run {
             (Err(_), None) if self.options.health_interval.is_some() => self.began..sample.ended,
             _ => return false,
         };
-        let half = (time.end - time.start) / 2;
-        self.stalled_during(time) >= MIN_STALL.max(half)
+        let length = time.end - time.start;
+        sample.cpu_wait >= MIN_STALL.max(length / 10)
+            || self.stalled_during(time) >= MIN_STALL.max(length / 2)
     }
 
     pub fn samples_of(&self, replica: usize) -> impl Iterator<Item = &Sample> {

@@ -37,7 +37,7 @@ fn inconclusive(summary: &Summary) -> (String, String) {
     let evidence = match summary.reached_its_rate() {
         true => {
             format!(
-                "{} failed while the drill itself stood still",
+                "{} failed while the drill itself was held up",
                 counted(summary.unjudged(), "request")
             )
         }

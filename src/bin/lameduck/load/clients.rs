@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use crossbeam_channel::Sender;
 
@@ -243,6 +243,8 @@ fn begin_sample() -> Sample {
         connection: Connection::New,
         status: None,
         length: None,
+        // `end_sample` turns this total into the request's share.
+        cpu_wait: total_cpu_wait().unwrap_or(Duration::MAX),
         outcome: Err(Fault::Unreachable),
     }
 }
@@ -252,7 +254,14 @@ fn end_sample(sample: Sample, outcome: Result<Persistence, Fault>) -> Sample {
         Err(Fault::Status(status)) => Some(status),
         _ => sample.status,
     };
-    Sample { ended: Instant::now(), status, outcome, ..sample }
+    let cpu_wait = total_cpu_wait().unwrap_or_default().saturating_sub(sample.cpu_wait);
+    Sample { ended: Instant::now(), status, outcome, cpu_wait, ..sample }
+}
+
+/// How long this thread has been ready to run and had no CPU. Only Linux tells, in nanoseconds.
+fn total_cpu_wait() -> Option<Duration> {
+    let statistics = fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+    statistics.split(' ').nth(1)?.parse().ok().map(Duration::from_nanos)
 }
 
 fn is_local(error: &io::Error) -> bool {
