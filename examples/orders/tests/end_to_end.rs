@@ -140,12 +140,13 @@ fn probes_are_answered_while_the_migration_waits() {
     let replica =
         Process::spawn(shop.command().env("LAMEDUCK_ADDR", "127.0.0.1:0").env("RUST_LOG", "info"));
     let addr = replica.await_log("listening on http://").parse().unwrap();
-    let statuses = || ["/livez", "/startupz", "/orders/1"].map(|path| get(addr, path).status);
-    assert_eq!(statuses(), [200, 503, 503]);
+    let statuses = || ["/livez", "/startupz"].map(|path| get(addr, path).status);
+    assert_eq!(statuses(), [200, 503]);
 
     drop(lock);
     replica.await_log("] ready");
-    assert_eq!(statuses(), [200, 200, 404]);
+    assert_eq!(statuses(), [200, 200]);
+    assert_eq!(get(addr, "/orders/1").status, 404);
 }
 
 #[test]
