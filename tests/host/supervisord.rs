@@ -118,7 +118,9 @@ fn a_request_of_15_s_is_cut_in_time_for_the_hooks() {
     let mut client = Client::connect(addr);
     client.send_get("/slow").unwrap();
     await_all_read(addr);
-    supervisord.restart("slow");
+    // This stops the program at once, where `supervisorctl` can take seconds to start.
+    supervisord.service.signal(Signal::TERM);
+    eventually("the program ends", || supervisord.log().contains("stopped: slow"));
 
     assert!(client.reply().is_err());
     let log = supervisord.log();

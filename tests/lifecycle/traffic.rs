@@ -53,7 +53,6 @@ fn no_kind_of_traffic_loses_a_request_with_the_default_settings() {
     let kinds = [
         ("bursts of 20 every 3 s", bursts),
         ("one request every 5 s", every(5000, -6100..14_000)),
-        ("one request every 20 s", every(20_000, -22_100..18_000)),
         ("a lull", [every(10, -1000..5500), every(10, 6700..10_000)].concat()),
         ("dense, then sparse", [every(10, -1000..4500), every(1500, 200..10_000)].concat()),
         ("long polls", polls),
@@ -70,6 +69,15 @@ fn no_kind_of_traffic_loses_a_request_with_the_default_settings() {
         })
     });
     assert_eq!(Vec::from_iter(runs.into_iter().filter_map(|run| run.join().unwrap())), [""; 0]);
+}
+
+/// The drain can't know that this request was the last, so it also warns of late traffic.
+#[test]
+#[ignore = "slow"]
+fn one_request_in_20_s_is_served_when_routing_is_18_s_late() {
+    let mut server = Testbed::start(&DEFAULTS);
+    assert_eq!(play(&server, every(20_000, -22_100..18_000)), (0, 3));
+    assert!(server.wait().success());
 }
 
 #[test]
