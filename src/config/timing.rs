@@ -106,15 +106,19 @@ impl Timing {
         wanted.min(self.last_start()) + self.grace / 40
     }
 
-    /// When a drain stops accepting whatever happens, if a request `needs` this long.
-    pub fn accept_limit(&self, needs: Duration) -> Duration {
-        let last_start = self.last_start().min(self.cut().saturating_sub(needs));
-        last_start.clamp(self.half_time, self.max)
+    /// When a drain stops accepting whatever happens.
+    pub fn accept_limit(&self) -> Duration {
+        self.last_start().clamp(self.half_time, self.max)
+    }
+
+    /// When it stops in order to leave time for a request that `needs` this long.
+    pub fn work_limit(&self, needs: Duration) -> Duration {
+        self.cut().saturating_sub(needs).clamp(self.half_time, self.accept_limit())
     }
 
     /// The same for a drain that waits for nothing but its traffic.
     pub fn traffic_limit(&self, needs: Duration) -> Duration {
-        self.accept_limit(needs).min(self.longest_traffic_wait)
+        self.work_limit(needs).min(self.longest_traffic_wait)
     }
 
     /// What the user should know of waits that are long for the grace.

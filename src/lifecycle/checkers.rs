@@ -63,6 +63,7 @@ pub(super) struct Checker {
     pub address: Address,
     pub interval: Duration,
     pub failures: usize,
+    pub has_failed_enough: bool,
     /// When it counts as told, or else as gone, unless it checks or sends again before then.
     pub awaited_until: Instant,
 }
@@ -128,10 +129,12 @@ impl Checkers {
             told.extend(
                 stops_at.filter(|_| poller.was_regular_before).map(|at| (poller.address, at)),
             );
+            let failures = poller.failures.len() / rhythm.checkers;
             checkers.push(Checker {
                 address: poller.address,
                 interval: rhythm.interval,
-                failures: poller.failures.len() / rhythm.checkers,
+                failures,
+                has_failed_enough: failures >= poller.failures_needed,
                 // The listener stays a little longer, to see whether the requests really stop.
                 awaited_until: stops_at.map_or(silent_at, |at| at + IN_FLIGHT),
             });

@@ -165,7 +165,7 @@ pub(super) fn slow_checker(address: Address, interval: Duration, timing: &Timing
         "the health checker {} checks readiness every {interval:.1?}, and a drain accepts requests \
          for {:.1?} at most. If that is a load balancer, a deploy will lose requests. {}",
         name(address),
-        timing.accept_limit(Duration::ZERO),
+        timing.accept_limit(),
         checker_advice(interval, timing)
     )
 }
@@ -175,7 +175,7 @@ fn checker_advice(interval: Duration, timing: &Timing) -> String {
     if timing.quiet.is_zero() {
         return "With LAMEDUCK_DRAIN_QUIET=0, a drain waits for no health checker".into();
     }
-    let quick_enough = (timing.accept_limit(Duration::ZERO).as_secs() / 4).max(1);
+    let quick_enough = (timing.accept_limit().as_secs() / 4).max(1);
     // A drain accepts for three quarters of the grace.
     let grace = (interval.as_secs() * 4 + 6).max(timing.grace.as_secs());
     let max = if timing.given.max.is_some() { " and no LAMEDUCK_DRAIN_MAX" } else { "" };

@@ -251,16 +251,14 @@ impl Plan {
         let (due, action) = match self.situation {
             Situation::Balanced => self.next_action(&rule, facts),
             // No successor starts until this process has exited, so until then nobody else accepts.
-            Situation::Restart if facts.has_earlier_work => {
-                (rule.accept_limit(), Decision::Complete)
-            }
+            Situation::Restart if facts.has_earlier_work => (rule.work_limit(), Decision::Complete),
             // New requests may keep a queue busy for ever, and it needs time to run empty.
             Situation::Restart if facts.has_earlier_backlog => {
                 (rule.traffic_limit(), Decision::Complete)
             }
             // Traffic on a shared listener never stops, so only a minimum that was set is kept.
             Situation::Restart if self.timing.given.min.is_some() => {
-                (rule.floor.min(rule.accept_limit()), Decision::Complete)
+                (rule.floor.min(rule.work_limit()), Decision::Complete)
             }
             _ => return Decision::Complete,
         };

@@ -55,20 +55,32 @@ impl Rule<'_> {
         self.caught_up_at().min(routed_until.max(self.start + self.timing.half_time))
     }
 
-    /// When the listeners close whatever happens: only the time that nearly all recent requests have
-    /// needed is left, with a quarter to spare.
+    /// When the listeners close whatever the traffic. Only a checker that has yet to be told puts
+    /// this off beyond the limit for traffic, since it is sure to send more.
     pub fn accept_limit(&self) -> Instant {
-        self.start + self.timing.accept_limit(self.traffic.time_needed * 5 / 4)
+        let latest = self.start + self.timing.accept_limit();
+        self.checkers_told_at().min(latest).max(self.traffic_limit())
     }
 
-    /// When they close unless a checker has yet to be told.
+    /// When only the time that a request needs is left.
+    pub fn work_limit(&self) -> Instant {
+        self.start + self.timing.work_limit(self.time_needed())
+    }
+
+    /// The end of the wait for traffic, which is never later than that.
     pub fn traffic_limit(&self) -> Instant {
-        self.start + self.timing.traffic_limit(self.traffic.time_needed * 5 / 4)
+        self.start + self.timing.traffic_limit(self.time_needed())
+    }
+
+    /// The time that nearly all recent requests have needed, with a quarter to spare.
+    fn time_needed(&self) -> Duration {
+        self.traffic.time_needed * 5 / 4
     }
 
     /// The checkers that have neither been told nor gone silent by `now`.
     pub fn untold(&self, now: Instant) -> impl Iterator<Item = &Checker> {
-        self.evidence.checkers.iter().filter(move |checker| now < checker.awaited_until)
+        let all = self.evidence.checkers.iter();
+        all.filter(move |checker| !checker.has_failed_enough && now < checker.awaited_until)
     }
 
     /// Whether requests have probably not stopped: the silence until `now` is like the gaps between

@@ -91,7 +91,7 @@ impl Shared {
             stop_hooks: Hooks::default(),
             health: Health::default(),
             history: History::new(now),
-            checkers: Checkers::new(timing.accept_limit(Duration::ZERO)),
+            checkers: Checkers::new(timing.accept_limit()),
             report: Report::default(),
             signal_thread: None,
             is_awaited: false,

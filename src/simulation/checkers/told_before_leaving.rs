@@ -1,10 +1,8 @@
 //! The listener stays open until every regular health checker has learned of the drain, if the grace
 //! period allows that. If it does not, the report says so.
 
-use std::time::Duration;
-
 use super::Case;
-use crate::simulation::deploy::{Balancer, Call, Route, Source, Stop, ms};
+use crate::simulation::deploy::{Balancer, Source, Stop, ms};
 
 /// So many checks before a drain show that a checker is regular.
 const REGULAR: usize = 3;
@@ -23,12 +21,9 @@ pub(super) fn check(case: &mut Case) {
             continue;
         }
 
-        // The last quarter of the grace is for the requests under way and for the clean-up. Slow
-        // requests need more of it.
+        // The last quarter of the grace is for the requests under way and for the clean-up.
         let told_at = last_passed.sent + interval * failures as u32;
-        let limit = (scenario.grace * 7 / 10)
-            .min((scenario.grace * 8 / 10).saturating_sub(slowest(case) * 2));
-        let fits = told_at < case.stop_at() + limit.max(scenario.grace.min(ms(30_000)) / 2);
+        let fits = told_at < case.stop_at() + scenario.grace * 7 / 10;
         let has_gone_quiet = failed.clone().count() > 0 && has_traffic_stopped(case, index);
         let calls = [last_id].into_iter().chain(failed.map(|(id, _)| id));
         let settings = &scenario.settings;
@@ -52,17 +47,6 @@ pub(super) fn check(case: &mut Case) {
             case.violation("a checker could not be told, and the report does not say so", calls);
         }
     }
-}
-
-/// The longest time that a request of the app took.
-fn slowest(case: &Case) -> Duration {
-    let requests = case.calls().filter(|(_, it)| !it.client.route.is_probe());
-    let end = |call: &Call| match call.client.route {
-        Route::Subscription => call.wait_ended(),
-        // A handler runs on after its client has left.
-        _ => call.over().max(call.began.unwrap_or_default() + call.client.time),
-    };
-    requests.map(|(_, call)| end(call).saturating_sub(call.sent)).max().unwrap_or_default()
 }
 
 /// Whether this load balancer has sent requests, and none for 5 s before the listener closed.

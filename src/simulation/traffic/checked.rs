@@ -83,6 +83,15 @@ fn a_checker_that_can_not_be_told_in_time_is_served_to_the_limit_and_reported() 
 }
 
 #[test]
+fn slow_requests_do_not_end_the_wait_for_a_checker() {
+    let balancers = vec![Balancer { phase: 1900, ..haproxy(every(100, -9000..9000)) }];
+    let script = Script { balancers, requests: vec![(-30_000, 9000); 30], ..Script::default() };
+    let outcome = run(&Config::default().platform(Platform::Docker), &script);
+    assert_loses_nothing(&outcome);
+    assert_eq!(outcome.untold(), 0);
+}
+
+#[test]
 fn a_checker_that_has_gone_silent_counts_no_longer() {
     for (checks_until, expected) in [(-60_000, 5000), (0, 7500), (5000, 17_500)] {
         let slow = Balancer { interval: 10_000, phase: 4000, ..haproxy(Vec::new()) };
