@@ -9,6 +9,7 @@ import argparse
 import gc
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 
 from harness import footprint, plot, process, programs, ratios, report, servers, tuning
 from harness.model import (
@@ -66,7 +67,7 @@ def parse_options() -> argparse.Namespace:
         epilog="example: benches/run.py -w hello -s lameduck,hyper -l loops=1 -l loops=2",
     )
     for flag, option, names, default in (
-        ("-w", "--workloads", [*SUITES, *(w.name for w in WORKLOADS), FOOTPRINT], ["http1"]),
+        ("-w", "--workloads", [*SUITES, *(w.name for w in WORKLOADS), FOOTPRINT], ["blocking"]),
         ("-s", "--servers", list(servers.NAMES), list(servers.NAMES)),
     ):
         parser.add_argument(
@@ -140,8 +141,12 @@ def take_sample(workload: Workload, server: Server, load: Load, attempts: int) -
     for _ in range(attempts):
         gc.collect()
         other_load = process.other_load_meter()
-        with process.start(server) as running:
-            sample = workload.measure(running, load)
+        with workload.backend() as env:
+            command = (*workload.wrapper, *server.command)
+            with process.start(
+                replace(server, command=command, env={**server.env, **env})
+            ) as running:
+                sample = workload.measure(running, load)
         sample[Metric.OTHER_LOAD] = other_load()
         if not is_disturbed(sample) or sample.get(Metric.ERRORS):
             break

@@ -50,6 +50,7 @@ fn routes() -> Router {
         .get("/events", events)
         .post("/events", publish)
         .get("/header", header)
+        .get("/agent", agent)
         .get("/panic", |_| panic!("as asked"))
         .state(Subscribers::default())
 }
@@ -186,6 +187,10 @@ fn tick(subscribers: &Subscribers) {
             return;
         }
     }
+}
+
+fn agent(req: &mut Request) -> Result<Response> {
+    Ok(Response::text(req.header("user-agent").unwrap_or_default().to_owned()))
 }
 
 fn header(req: &mut Request) -> Result<Response> {

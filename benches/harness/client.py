@@ -25,10 +25,12 @@ class Exchange:
     expected: bytes
     body: bytes = b""
     close: bool = False
+    fields: tuple[str, ...] = ()
 
     @cached_property
     def request(self) -> bytes:
         lines = [f"{'POST' if self.body else 'GET'} {self.target} HTTP/1.1", f"Host: {HOST}"]
+        lines += self.fields
         if self.body:
             lines.append(f"Content-Length: {len(self.body)}")
         if self.close:

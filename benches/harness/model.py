@@ -22,6 +22,7 @@ class Metric(Enum):
 
     RATE = "requests/s", ",.0f"
     CPU = "CPU µs a request", ",.2f"
+    INSTRUCTIONS = "instructions a request", ",.0f"
     ERRORS = "socket errors", ",.0f"
     P50 = "p50 ms", ".2f"
     P99 = "p99 ms", ".2f"
@@ -42,7 +43,7 @@ Sample = dict[Metric, float]
 
 def is_disturbed(sample: Sample) -> bool:
     """Whether other programs took enough of the machine to change the figures."""
-    return sample[Metric.OTHER_LOAD] > 10
+    return Metric.INSTRUCTIONS not in sample and sample[Metric.OTHER_LOAD] > 10
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from .model import CONFIG, CPUS, OUTPUT, Failure, Server
 from .servers import HTTP2, METRICS
 
 LOG = OUTPUT / "server.log"
-START_TIMEOUT = 10.0
+START_TIMEOUT = 30.0
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from .model import Metric, Series
 from .servers import PEERS, TESTBEDS
 
 BEST_PEER = "the best peer"
-COMPARED = (Metric.RATE, Metric.CPU, Metric.GROWTH)
+COMPARED = (Metric.RATE, Metric.CPU, Metric.INSTRUCTIONS, Metric.GROWTH)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from .model import CONFIG, OUTPUT, Server
 LAMEDUCK = "lameduck"
 FULL = "lameduck+features"
 METRICS = "lameduck+metrics"
-TESTBEDS = (LAMEDUCK, FULL, METRICS)
+# This one is in `benches/peers`, with the clients of the backends.
+BACKENDS = "lameduck+backends"
+TESTBEDS = (LAMEDUCK, FULL, METRICS, BACKENDS)
 
 # A name is that of a program in `benches/peers`, and then its argument after a plus sign.
 PEERS = ("hyper", "actix-web", "axum", "tiny_http")
@@ -19,10 +21,25 @@ RUSTLS = "hyper+rustls"
 HTTP2 = "hyper+http2"
 WEBSOCKET = "axum+websocket"
 TOWER = "axum+tower-http"
+ASYNC_DRIVER = "axum+tokio-postgres"
 MAY = "may_minihttp"
 LIMIT = "limit"
+THREADS = "threads"
 NGINX = "nginx"
-NAMES = (*TESTBEDS, *PEERS, BLOCKING, RUSTLS, HTTP2, WEBSOCKET, TOWER, MAY, LIMIT, NGINX)
+NAMES = (
+    *TESTBEDS,
+    *PEERS,
+    BLOCKING,
+    RUSTLS,
+    HTTP2,
+    WEBSOCKET,
+    TOWER,
+    ASYNC_DRIVER,
+    MAY,
+    LIMIT,
+    THREADS,
+    NGINX,
+)
 
 WORKERS = 256
 NO_WAITS = {f"LAMEDUCK_DRAIN_{wait}": "0" for wait in ("MIN", "QUIET", "IDLE")}
@@ -30,7 +47,10 @@ NO_WAITS = {f"LAMEDUCK_DRAIN_{wait}": "0" for wait in ("MIN", "QUIET", "IDLE")}
 
 def testbeds(name: str, env: Mapping[str, str], variants: Iterable[str]) -> list[Server]:
     """One testbed for each variant, which is any number of `NAME=value` between commas."""
-    program = programs.plain_testbed() if name == LAMEDUCK else programs.full_testbed()
+    if name == BACKENDS:
+        program = programs.peer("lameduck")
+    else:
+        program = programs.plain_testbed() if name == LAMEDUCK else programs.full_testbed()
     workers = os.environ.get("LAMEDUCK_WORKERS")
     base = {**({"LAMEDUCK_WORKERS": workers} if workers else {}), **env}
     command, has_admin = (str(program),), name == METRICS

@@ -12,12 +12,21 @@ def candidates(name: str, workload: str, workers: int) -> list[str]:
     """Settings as `peers/src/settings.rs` reads them."""
     threads = ["threads=1", f"threads={CPUS}"]
     runtimes = [*threads, f"threads={CPUS},sharded=true"]
+    if workload.startswith("count-"):
+        # A count is for one event loop.
+        return [
+            each
+            for each in candidates(name, workload.removeprefix("count-"), workers)
+            if "threads=1" in each.split(",")
+        ]
     match name:
         case "hyper" | "axum":
             buffering = "pipeline_flush=true" if workload == "pipelined" else "writev=false"
             return [*runtimes, *(f"{runtime},{buffering}" for runtime in runtimes)]
         case "hyper+spawn_blocking":
             return [f"{runtime},writev=false" for runtime in runtimes]
+        case "axum+tokio-postgres":
+            return [f"{each},writev=false,workers={size}" for each in threads for size in (8, 64)]
         case "hyper+rustls":
             return [*runtimes, "threads=1,writev=false"]
         case "hyper+http2":
@@ -65,7 +74,12 @@ def record(results: Results) -> None:
 def _winners(tried: list[Series]) -> list[str]:
     winners = {
         choose(tried, key=lambda series: series.median(metric)).server.variant
-        for metric, choose in ((Metric.RATE, max), (Metric.CPU, min), (Metric.MEMORY, min))
+        for metric, choose in (
+            (Metric.RATE, max),
+            (Metric.CPU, min),
+            (Metric.INSTRUCTIONS, min),
+            (Metric.MEMORY, min),
+        )
         if tried[0].values(metric)
     }
     return sorted(winners)

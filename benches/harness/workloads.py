@@ -2,16 +2,21 @@
 
 import resource
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
+from . import backends
 from .client import HELLO, Connection, Exchange
 from .fixtures import FILE, FILE_NAME, STATIC_ENV, TLS_ENV
 from .idle import Drain, Idle
+from .instructions import CALLGRIND, Instructions
 from .latency import MIX_RATE, WAITING, Mix, probes_while_blocked
 from .model import Load, Sample
 from .process import Running
 from .ratios import BEST_PEER
 from .servers import (
+    ASYNC_DRIVER,
+    BACKENDS,
     BLOCKING,
     FULL,
     HTTP2,
@@ -23,6 +28,7 @@ from .servers import (
     NO_WAITS,
     PEERS,
     RUSTLS,
+    THREADS,
     TOWER,
     WEBSOCKET,
     WORKERS,
@@ -32,6 +38,27 @@ from .throughput import H2load, Throughput, WebSocketEcho
 ECHOED = bytes(range(256)) * 16
 MIB = 1 << 20
 LARGE = Exchange(f"/bytes?n={MIB}", b"x" * MIB)
+AGENT = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
+# With `Host`, these are the 14 fields of a browser's request that has passed a proxy.
+BROWSER = Exchange(
+    "/agent",
+    AGENT.encode(),
+    fields=(
+        f"User-Agent: {AGENT}",
+        "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
+        "Accept-Language: en-US,en;q=0.5",
+        "Accept-Encoding: gzip, deflate, br, zstd",
+        "Referer: https://example.com/orders",
+        "Cookie: session=0123456789abcdef0123456789abcdef; theme=dark",
+        "Upgrade-Insecure-Requests: 1",
+        "Sec-Fetch-Dest: document",
+        "Sec-Fetch-Mode: navigate",
+        "Sec-Fetch-Site: same-origin",
+        "X-Forwarded-For: 203.0.113.7",
+        "X-Forwarded-Proto: https",
+        "X-Request-Id: 5f0c1d3e9a7b4c2d8e6f0a1b2c3d4e5f",
+    ),
+)
 
 _, DESCRIPTORS = resource.getrlimit(resource.RLIMIT_NOFILE)
 # lameduck gives three quarters of its descriptors to connections.
@@ -47,6 +74,10 @@ class Workload:
     measure: Callable[[Running, Load], Sample]
     servers: tuple[str, ...] = (LAMEDUCK, *PEERS)
     env: Mapping[str, str] = field(default_factory=dict)
+    # It runs during each sample, and gives the server more variables.
+    backend: Callable[[], AbstractContextManager[Mapping[str, str]]] = lambda: nullcontext({})
+    # The command that the server runs under.
+    wrapper: tuple[str, ...] = ()
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -56,6 +87,59 @@ class Workload:
         named = [name for name in others if name == "hyper" or name not in PEERS]
         return [(own, rival) for rival in best + named]
 
+
+ON_BACKEND = (BACKENDS, "hyper", "actix-web", THREADS)
+
+BLOCKING_HANDLERS = (
+    Workload(
+        "redis",
+        "A round trip to Redis, 64 connections",
+        Throughput(backends.REDIS),
+        ON_BACKEND,
+        backend=backends.redis,
+    ),
+    Workload(
+        "redis-1",
+        "The same, one connection",
+        Throughput(backends.REDIS, connections=1),
+        ON_BACKEND,
+        backend=backends.redis,
+    ),
+    Workload(
+        "postgres",
+        "A row from PostgreSQL as JSON, 64 connections",
+        Throughput(backends.POSTGRES),
+        (*ON_BACKEND, ASYNC_DRIVER),
+        backend=backends.postgres,
+    ),
+    Workload(
+        "sleep",
+        f"A handler that blocks 5 ms, {WORKERS} connections",
+        Throughput(Exchange("/sleep?ms=5", b"slept"), connections=WORKERS),
+        (LAMEDUCK, *PEERS, THREADS),
+    ),
+    Workload(
+        "spin",
+        "A handler that computes for 25 µs",
+        Throughput(Exchange("/spin?us=25", b"spun")),
+        (LAMEDUCK, *PEERS, THREADS),
+    ),
+)
+
+
+def _count(name: str, title: str, measure: Instructions, *peers: str) -> Workload:
+    env = {"LAMEDUCK_LOOPS": "1"}
+    return Workload(f"count-{name}", title, measure, (LAMEDUCK, *peers), env, wrapper=CALLGRIND)
+
+
+INSTRUCTIONS = (
+    _count("hello", "Hello", Instructions(HELLO), "hyper", MAY),
+    _count("pipelined", "Pipelined 16 deep", Instructions(HELLO, depth=16), "hyper", MAY),
+    _count("fields", "14 fields, of which one is read", Instructions(BROWSER), "hyper", MAY),
+    _count(
+        "sleep", "A handler that blocks", Instructions(Exchange("/sleep?ms=1", b"slept")), "hyper"
+    ),
+)
 
 HTTP1 = (
     Workload(
@@ -76,16 +160,6 @@ HTTP1 = (
     Workload("echo", "A 4 KiB echo", Throughput(Exchange("/echo", ECHOED, body=ECHOED))),
     Workload("connect", "A new connection per request", Throughput(replace(HELLO, close=True))),
     Workload("large", "A 1 MiB response", Throughput(LARGE)),
-    Workload(
-        "sleep",
-        f"A handler that blocks 5 ms, {WORKERS} connections",
-        Throughput(Exchange("/sleep?ms=5", b"slept"), connections=WORKERS),
-    ),
-    Workload(
-        "spin",
-        "A handler that computes for 100 µs",
-        Throughput(Exchange("/spin?us=100", b"spun")),
-    ),
 )
 
 CONNECTIONS = (
@@ -152,5 +226,12 @@ FILES = (
     ),
 )
 
-SUITES = {"http1": HTTP1, "connections": CONNECTIONS, "protocols": PROTOCOLS, "files": FILES}
+SUITES = {
+    "blocking": BLOCKING_HANDLERS,
+    "instructions": INSTRUCTIONS,
+    "http1": HTTP1,
+    "connections": CONNECTIONS,
+    "protocols": PROTOCOLS,
+    "files": FILES,
+}
 WORKLOADS = tuple(workload for suite in SUITES.values() for workload in suite)

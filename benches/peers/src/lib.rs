@@ -1,5 +1,6 @@
 //! What the peers share: their settings, the work behind each route, and hyper's accept loop.
 
+pub mod backends;
 pub mod hyper_server;
 pub mod routes;
 mod settings;

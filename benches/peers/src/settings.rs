@@ -14,7 +14,7 @@ pub struct Settings {
     pub addr: SocketAddr,
     /// Threads that serve requests.
     pub threads: usize,
-    /// The size of the pool for handlers that block.
+    /// The size of the pool for handlers that block, or of that of an async driver.
     pub workers: usize,
     pub nodelay: bool,
     /// hyper and axum: a runtime and a listener for each thread, and so no work stealing.

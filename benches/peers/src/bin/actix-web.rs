@@ -3,10 +3,12 @@
 use std::io;
 use std::time::Duration;
 
+use actix_web::error::ErrorInternalServerError;
 use actix_web::http::KeepAlive;
 use actix_web::web::{self, Bytes, Query};
-use actix_web::{App, HttpServer, rt};
+use actix_web::{App, HttpResponse, HttpServer, rt};
 use peers::Settings;
+use peers::backends::{self, JSON};
 use peers::routes::{Compute, Filler, HELLO, Sleep, Spin};
 
 fn main() -> io::Result<()> {
@@ -20,6 +22,8 @@ fn main() -> io::Result<()> {
             .route("/spin", web::get().to(async |spin: Query<Spin>| spin.run()))
             .route("/", web::post().to(echo))
             .route("/compute", web::get().to(compute))
+            .route("/redis", web::get().to(redis))
+            .route("/postgres", web::get().to(postgres))
             .route("/livez", web::get().to(async || "ok"))
     };
     let server = HttpServer::new(app)
@@ -42,4 +46,13 @@ async fn compute(Query(compute): Query<Compute>) -> actix_web::Result<&'static s
 
 async fn sleep(Query(sleep): Query<Sleep>) -> actix_web::Result<&'static str> {
     Ok(web::block(move || sleep.run()).await?)
+}
+
+async fn redis() -> actix_web::Result<Vec<u8>> {
+    web::block(backends::redis).await?.map_err(ErrorInternalServerError)
+}
+
+async fn postgres() -> actix_web::Result<HttpResponse> {
+    let json = web::block(backends::postgres).await?.map_err(ErrorInternalServerError)?;
+    Ok(HttpResponse::Ok().content_type(JSON).body(json))
 }

@@ -1,15 +1,19 @@
 //! axum, served by hyper directly: `axum::serve` hides hyper's settings.
 
-use std::io;
+use std::{env, io};
 
 use axum::Router;
 use axum::extract::Query;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, post};
 use bytes::Bytes;
+use deadpool_postgres::tokio_postgres::NoTls;
+use deadpool_postgres::{Manager, Pool};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use peers::backends::{self, AnyError, ITEM_ID, JSON, SELECT_ITEM};
 use peers::routes::{Compute, Filler, HELLO, Sleep, Spin};
 use peers::{Settings, hyper_server};
 use tokio::task::spawn_blocking;
@@ -34,6 +38,14 @@ fn main() -> io::Result<()> {
             let folder = ServeDir::new(peers::path("TESTBED_STATIC")?);
             let folder = folder.with_buf_chunk_size(settings.read_size);
             hyper_server::serve(service(app.nest_service("/static", folder)))
+        }
+        "tokio-postgres" => {
+            let pool = postgres_pool(settings).map_err(io::Error::other)?;
+            let handler = async move || match read_item(&pool).await {
+                Ok(json) => Ok(([(CONTENT_TYPE, JSON)], json)),
+                Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),
+            };
+            hyper_server::serve(service(app.route("/postgres", get(handler))))
         }
         "websocket" => {
             let upgrade = async move |upgrade: WebSocketUpgrade| {
@@ -62,6 +74,17 @@ async fn on_pool(
     work: impl FnOnce() -> &'static str + Send + 'static,
 ) -> Result<&'static str, StatusCode> {
     spawn_blocking(work).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+fn postgres_pool(settings: Settings) -> Result<Pool, AnyError> {
+    let manager = Manager::new(env::var("BENCH_POSTGRES")?.parse()?, NoTls);
+    Ok(Pool::builder(manager).max_size(settings.workers).build()?)
+}
+
+async fn read_item(pool: &Pool) -> Result<Vec<u8>, AnyError> {
+    let client = pool.get().await?;
+    let statement = client.prepare_cached(SELECT_ITEM).await?;
+    backends::item_as_json(&client.query_one(&statement, &[&ITEM_ID]).await?)
 }
 
 async fn echo_messages(mut socket: WebSocket) {

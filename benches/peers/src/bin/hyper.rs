@@ -1,17 +1,17 @@
-//! hyper, with handlers on the runtime's threads. Only `/sleep` goes to the blocking pool.
+//! hyper, with handlers on the runtime's threads. Only those that block go to the blocking pool.
 
-use std::error::Error;
 use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use peers::backends::{self, AnyError, JSON};
 use peers::routes::{BINARY, Filler, HELLO, Sleep, Spin, TEXT};
 use peers::{Settings, hyper_server};
 use serde_urlencoded::from_str;
@@ -23,7 +23,6 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 type Reply = Response<Full<Bytes>>;
-type AnyError = Box<dyn Error + Send + Sync>;
 
 fn main() -> io::Result<()> {
     match peers::mode().as_str() {
@@ -70,7 +69,7 @@ async fn route(request: Request<Incoming>) -> Result<Reply, AnyError> {
         (&Method::POST, "/" | "/echo") => {
             Ok(reply(BINARY, request.into_body().collect().await?.to_bytes()))
         }
-        (&Method::GET, "/sleep") => handle_on_pool(request).await,
+        (&Method::GET, "/sleep" | "/redis" | "/postgres") => handle_on_pool(request).await,
         _ => handle(&request),
     }
 }
@@ -83,6 +82,12 @@ fn handle(request: &Request<Incoming>) -> Result<Reply, AnyError> {
     let query = request.uri().query().unwrap_or_default();
     Ok(match (request.method(), request.uri().path()) {
         (&Method::GET, "/") => reply(TEXT, HELLO),
+        (&Method::GET, "/agent") => {
+            let agent = request.headers().get(USER_AGENT).ok_or("no user-agent")?;
+            reply(TEXT, agent.to_str()?.to_owned())
+        }
+        (&Method::GET, "/redis") => reply(BINARY, backends::redis()?),
+        (&Method::GET, "/postgres") => reply(JSON, backends::postgres()?),
         (&Method::GET, "/bytes") => reply(BINARY, from_str::<Filler>(query)?.run()),
         (&Method::GET, "/sleep") => reply(TEXT, from_str::<Sleep>(query)?.run()),
         (&Method::GET, "/spin") => reply(TEXT, from_str::<Spin>(query)?.run()),

@@ -1,5 +1,5 @@
 //! may_minihttp, on stackful coroutines. It has no router, no header map and no timeouts, so it
-//! shows how little a server that parses HTTP can cost. It answers only hello.
+//! shows how little a server that parses HTTP can cost. It has only two routes.
 
 use std::io;
 
@@ -13,6 +13,12 @@ impl HttpService for Hello {
     fn call(&mut self, request: Request, response: &mut Response) -> io::Result<()> {
         match (request.method(), request.path()) {
             ("GET", "/") => response.header("Content-Type: text/plain; charset=utf-8").body(HELLO),
+            ("GET", "/agent") => {
+                let mut fields = request.headers().iter();
+                let agent = fields.find(|field| field.name.eq_ignore_ascii_case("user-agent"));
+                let agent = agent.ok_or(io::ErrorKind::InvalidInput)?.value.to_vec();
+                response.header("Content-Type: text/plain; charset=utf-8").body_vec(agent)
+            }
             _ => response.status_code(404, "Not Found").body(""),
         }
         Ok(())
