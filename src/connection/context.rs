@@ -331,13 +331,13 @@ impl Context<'_, '_> {
         self.link.last_job_id
     }
 
-    pub(super) fn may_run_inline(&mut self, class: Class) -> bool {
-        self.turn.may_run_inline(class)
-    }
-
-    /// Only a job that [`Self::may_run_inline`].
-    pub(super) fn run_inline(&mut self, id: JobId, job: Job, class: Class) {
-        self.turn.run_inline((id, job), class);
+    /// Has a job run inline if it may, and otherwise queues it. Returns a ticket if it waits in the queue.
+    pub(super) fn start_job(&mut self, id: JobId, job: Job, class: Class) -> Option<Ticket> {
+        if self.turn.may_run_inline(class) {
+            self.turn.run_inline((id, job), class);
+            return None;
+        }
+        self.turn.submit((id, job), class, &[])
     }
 
     /// Whether a job runs as soon as this step has ended. Another turn follows within a few
@@ -364,9 +364,8 @@ impl Context<'_, '_> {
     pub fn continue_with(&mut self, id: JobId, work: Box<dyn Continuation>) -> Option<Ticket> {
         let is_paced_by_client = work.is_paced_by_client();
         let class = Class { route: id.route, is_continuation: true, is_paced_by_client };
-        if work.may_run_inline() && self.may_run_inline(class) {
-            self.run_inline(id, Job::Continue(work), class);
-            return None;
+        if work.may_run_inline() {
+            return self.start_job(id, Job::Continue(work), class);
         }
         self.turn.submit((id, Job::Continue(work)), class, &[])
     }

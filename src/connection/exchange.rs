@@ -154,9 +154,15 @@ impl Exchange {
         exchange
     }
 
-    /// Goes on with a request that left the straight path after its handler began as the job `id`.
-    pub(super) fn resume(id: JobId, arrival: Arrival, held: usize, context: &mut Context) -> Self {
-        let state = State::Handling { wait: Wait::new(arrival.at, held), ticket: None, head: None };
+    /// Goes on with a request that left the straight path after its handler became the job `id`.
+    pub(super) fn resume(
+        id: JobId,
+        arrival: Arrival,
+        ticket: Option<Ticket>,
+        held: usize,
+        context: &mut Context,
+    ) -> Self {
+        let state = State::Handling { wait: Wait::new(arrival.at, held), ticket, head: None };
         Self { id, state, ..Self::new(arrival, context.client().clone(), true, context) }
     }
 
@@ -300,7 +306,7 @@ impl Exchange {
         mut wait: Wait,
         context: &mut Context,
     ) -> State {
-        let rejection = match wait.reason_to_stop(None, &self.client, context) {
+        let rejection = match wait.reason_to_stop(None, self.client.left(), context) {
             Some(CLIENT_GAVE_UP) => CLIENT_GAVE_UP,
             reason => match self.arrival.route(&mut request, context) {
                 Some(endpoint) => {
@@ -330,10 +336,10 @@ impl Exchange {
         let is_upload = site.table().limits(endpoint).upload.is_some();
         let class = Class { is_paced_by_client: is_upload, ..Class::new(endpoint.index()) };
         let limits = site.concurrency_limits(endpoint);
-        let mut ticket = None;
+        let ticket;
         // The admin listener's pages are slow to build, and must not delay its probes.
-        if !is_upload && limits.is_empty() && !site.is_admin() && context.may_run_inline(class) {
-            context.run_inline(self.id, job, class);
+        if !is_upload && limits.is_empty() && !site.is_admin() {
+            ticket = context.start_job(self.id, job, class);
         } else {
             (ticket, self.place) = context.submit(self.id, job, class, &limits);
         }
@@ -349,7 +355,8 @@ impl Exchange {
         context: &mut Context,
     ) -> State {
         if let Some(queued) = ticket
-            && let Some(rejection) = wait.reason_to_stop(queued.expires(), &self.client, context)
+            && let Some(rejection) =
+                wait.reason_to_stop(queued.expires(), self.client.left(), context)
         {
             ticket = None;
             let is_give_up = wait.is_give_up(rejection, context.now());
@@ -583,6 +590,13 @@ fn leave_queue(ticket: Ticket, is_give_up: bool, context: &mut Context) -> Optio
     }
 }
 
+/// Whether a request that has just been queued can wait with no exchange. If so, its connection gets
+/// a turn when its time in the queue is over.
+pub(super) fn may_stay_queued(ticket: Ticket, context: &mut Context) -> bool {
+    let mut wait = Wait::new(context.now(), 0);
+    !context.client().left() && wait.reason_to_stop(ticket.expires(), false, context).is_none()
+}
+
 /// The most that a request to `endpoint` may have in memory.
 pub(super) fn body_limit(endpoint: EndpointId, site: &Site) -> u64 {
     site.table().limits(endpoint).body.unwrap_or(site.limits.body as u64)
@@ -598,10 +612,10 @@ impl Wait {
     fn reason_to_stop(
         &mut self,
         expires: Option<Instant>,
-        client: &Client,
+        has_client_left: bool,
         context: &mut Context,
     ) -> Option<Rejection> {
-        if client.left() && !self.is_half_closed {
+        if has_client_left && !self.is_half_closed {
             if context.now() >= self.since + HALF_CLOSE_WITHIN {
                 return Some(CLIENT_GAVE_UP);
             }

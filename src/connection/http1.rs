@@ -1,8 +1,8 @@
 //! HTTP/1 on a connection: one request at a time, from the socket to the routes and back.
 //!
-//! Most requests take the *straight path*. `begin_request` parses and routes a whole request, the
-//! event loop runs its handler inline, and `deliver` encodes the response and goes on to the next.
-//! Only a request that has to wait for something gets an [`Exchange`].
+//! Most requests take the *straight path*. `begin_request` parses and routes a whole request, its
+//! handler runs inline or on a worker, and `deliver` encodes the response and goes on to the next.
+//! Only a request that needs more than that gets an [`Exchange`].
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use http::StatusCode;
 use super::arrival::{Arrival, Verdict};
 use super::closing::{LINGER_AFTER_ANSWER, LINGER_AFTER_REFUSAL};
 use super::context::{Context, Link};
-use super::exchange::{Exchange, Need, body_limit};
+use super::exchange::{Exchange, Need, body_limit, may_stay_queued};
 use super::job::{Job, JobId, Outcome, SMALL_BODY, small_body};
 use super::output::Output;
 use super::pipe::Pipe;
@@ -25,7 +25,7 @@ use crate::app::{Head, Rejection, Request, Response};
 use crate::http1::{Codec, Encoder, Piece, ResponseContext};
 use crate::lifecycle::WorkKind;
 use crate::os::Past;
-use crate::runtime::{Class, Next};
+use crate::runtime::{Class, Next, Ticket};
 
 /// How long a connection has to send a head before it can be closed to make room.
 pub(crate) const TIME_FOR_HEAD: Duration = Duration::from_millis(20);
@@ -50,8 +50,8 @@ pub(super) struct Http1 {
 enum Serving {
     #[default]
     Nothing,
-    /// A request on the straight path, whose handler runs as this job.
-    Inline(JobId, Arrival),
+    /// A request on the straight path, whose handler is this job. It has a ticket if it was queued.
+    Straight(JobId, Arrival, Option<Ticket>),
     Waiting(Box<Waiting>),
 }
 
@@ -69,16 +69,17 @@ impl Protocol for Http1 {
         match std::mem::take(&mut self.serving) {
             Serving::Nothing => self.await_head(context),
             Serving::Waiting(waiting) => self.serve(waiting, context),
-            // The handler has turned out to be slow, and earlier responses must not wait for it.
-            inline @ Serving::Inline(..) => {
-                self.serving = inline;
-                self.wait_for_job(context)
+            // Something has come before the outcome: an event, a timer, a drain or a take-over.
+            Serving::Straight(id, arrival, ticket) => {
+                let exchange =
+                    Exchange::resume(id, arrival, ticket, self.codec.buffered(), context);
+                self.serve(Waiting::new(exchange), context)
             }
         }
     }
 
     fn deliver(&mut self, _: JobId, outcome: Outcome, context: &mut Context) {
-        if let (Serving::Inline(_, arrival), Outcome::Handled { response, waited, .. }) =
+        if let (Serving::Straight(_, arrival, _), Outcome::Handled { response, waited, .. }) =
             (&mut self.serving, &outcome)
             && let Some(body) = small_body(response).filter(|_| !response.has_end_callbacks())
         {
@@ -111,7 +112,9 @@ impl Protocol for Http1 {
         let since = waiting_since(link).unwrap_or(link.opened());
         list.push(match &self.serving {
             Serving::Waiting(waiting) => waiting.exchange.summary(),
-            Serving::Inline(_, arrival) => arrival.summary(WorkKind::Running, &link.client),
+            Serving::Straight(_, arrival, ticket) => {
+                Summary { ticket: *ticket, ..arrival.summary(WorkKind::Running, &link.client) }
+            }
             Serving::Nothing if self.codec.is_in_head() => link.summary(WorkKind::Receiving, since),
             Serving::Nothing => link.summary_between_requests(!self.output.is_empty(), since),
         });
@@ -185,14 +188,17 @@ impl Http1 {
         if let Verdict::Routed(endpoint) = verdict
             && site.table().limits(endpoint).never_make_a_request_wait()
             && !site.is_admin()
-            && context.may_run_inline(Class::new(endpoint.index()))
             && let Some(body) = self.codec.take_whole_body(body_limit(endpoint, site))
         {
             request.set_body(body);
             let id = context.new_job_id().on_route(endpoint);
-            context.run_inline(id, Job::Handle { request, endpoint, held }, Class::new(id.route));
-            self.serving = Serving::Inline(id, arrival);
-            return WAIT;
+            let (job, class) = (Job::Handle { request, endpoint, held }, Class::new(id.route));
+            let ticket = context.start_job(id, job, class);
+            self.serving = Serving::Straight(id, arrival, ticket);
+            return match ticket {
+                Some(ticket) if !may_stay_queued(ticket, context) => CONTINUE,
+                _ => self.wait_for_job(context),
+            };
         }
         self.wait_with(Exchange::begin(request, arrival, verdict, context));
         CONTINUE
@@ -206,8 +212,9 @@ impl Http1 {
     fn take_waiting(&mut self, context: &mut Context) -> Option<Box<Waiting>> {
         match std::mem::take(&mut self.serving) {
             Serving::Nothing => None,
-            Serving::Inline(id, arrival) => {
-                Some(Waiting::new(Exchange::resume(id, arrival, self.codec.buffered(), context)))
+            Serving::Straight(id, arrival, ticket) => {
+                let held = self.codec.buffered();
+                Some(Waiting::new(Exchange::resume(id, arrival, ticket, held, context)))
             }
             Serving::Waiting(waiting) => Some(waiting),
         }

@@ -106,6 +106,7 @@ impl Codec {
     }
 
     /// Returns the next head, if all of it has come. Follow it with `expect_body` or `respond`.
+    #[inline]
     pub fn head(&mut self) -> Result<Option<Head>, Rejection> {
         let ParseState::Head { searched } = &mut self.state else { return Ok(None) };
         let input = &mut self.input.bytes;

@@ -90,11 +90,12 @@ pub(super) fn switching_head(response: &Response, date: &str, out: &mut Vec<u8>)
 fn start_head(response: &Response, date: &str, out: &mut Vec<u8>) -> bool {
     let status = response.status();
     let mut asks_to_close = false;
-    out.extend_from_slice(b"HTTP/1.1 ");
-    out.extend_from_slice(status.as_str().as_bytes());
-    out.push(b' ');
-    out.extend_from_slice(status.canonical_reason().unwrap_or_default().as_bytes());
-    out.extend_from_slice(b"\r\n");
+    if status == StatusCode::OK {
+        out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
+    } else {
+        let reason = status.canonical_reason().unwrap_or_default();
+        let _infallible = write!(out, "HTTP/1.1 {} {reason}\r\n", status.as_str());
+    }
 
     let headers = response.header_map();
     if let (None, Some(content_type)) = (headers, response.content_type) {

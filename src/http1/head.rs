@@ -43,6 +43,7 @@ pub(super) struct ParsedHead {
 }
 
 /// Takes a head off the front of `input`, if a whole one is there.
+#[inline]
 pub(super) fn parse(input: &mut BytesMut) -> Result<Option<ParsedHead>, Rejection> {
     let seen = &input[..input.len().min(MAX_HEAD)];
     let mut slots = [const { MaybeUninit::uninit() }; MAX_FIELDS];
