@@ -110,6 +110,20 @@ pub use logging::Logger;
 pub use run::run;
 pub use server::Server;
 
+/// Each feature, and whether this build has it. The crate's own tests build its examples to match.
+#[doc(hidden)]
+pub const FEATURES: &[(&str, bool)] = &[
+    ("cli", cfg!(feature = "cli")),
+    ("fleet", cfg!(feature = "fleet")),
+    ("http2", cfg!(feature = "http2")),
+    ("json", cfg!(feature = "json")),
+    ("metrics", cfg!(feature = "metrics")),
+    ("tls", cfg!(feature = "tls")),
+    ("tracing", cfg!(feature = "tracing")),
+    ("web", cfg!(feature = "web")),
+    ("websocket", cfg!(feature = "websocket")),
+];
+
 /// Removes the `Content-Encoding` of a request's body.
 #[cfg(feature = "web")]
 const DECODE_BODY: app::DecodeBody = web::decode_body;

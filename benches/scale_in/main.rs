@@ -1,12 +1,15 @@
 //! Scales a fleet in with each way of telling consumers, and prints a table for
 //! `docs/measurements.md`.
 
+mod fleet;
+
 use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use support::scale_in::{Mechanisms, Outcome, Scenario};
+use fleet::consumer::Mechanisms;
+use fleet::scenario::{Outcome, Scenario};
 
 const USAGE: &str = "\
 cargo build --release --features fleet --example testbed

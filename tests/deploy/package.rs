@@ -79,11 +79,18 @@ fn the_readme_program_runs_on_the_package() {
 fn installing_from_a_checkout_gives_a_working_drill() {
     let folder = TempDir::new().unwrap();
     let mut cargo = support::cargo();
-    cargo.args(["install", "-q", "--debug", "--locked", "--features", "cli"]);
+    cargo.args(["install", "-q", "--debug", "--locked", "--features", "cli,json"]);
     cargo.args(["--path", ROOT]).arg("--root").arg(folder.path());
     run(cargo.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).join("consumers")));
 
     let mut drill = Command::new(folder.path().join("bin/lameduck"));
     drill.args(["drill", "--scenario", "scale-down", "--lag", "500ms", "--rate", "50", "--"]);
     run(drill.arg(Testbed::path()).env("LAMEDUCK_DRAIN_MIN", "1s"));
+}
+
+/// `cargo install` ignores dev-dependencies, and fails if a feature that it is given names one.
+#[test]
+fn no_feature_names_the_crate_that_supports_the_tests() {
+    let manifest = fs::read_to_string(Path::new(ROOT).join("Cargo.toml")).unwrap();
+    assert!(!manifest.contains("\"support/"));
 }

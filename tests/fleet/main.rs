@@ -4,6 +4,9 @@ mod balancer;
 mod client;
 mod common;
 mod contract;
+#[allow(dead_code, reason = "only the benchmark uses all of it")]
+#[path = "../../benches/scale_in/fleet/mod.rs"]
+mod fleet;
 mod goaway;
 mod offline;
 mod programs;

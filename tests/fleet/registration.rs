@@ -52,7 +52,7 @@ fn a_provider_that_serves_tls_is_registered_as_secure() {
     let pair = authority.issue("localhost");
     let registration_in = |kind: &str| {
         let stub = Stub::always(Answer::new(200, "ok"));
-        let config = pair.config().registry(format!("{kind}://{}", stub.addr));
+        let config = support::tls_config!(pair).registry(format!("{kind}://{}", stub.addr));
         let provider = Provider::start(config.service("orders"));
         (stub.await_calls(1, |_| true), provider.addr.port())
     };

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use support::scale_in::{Mechanisms, Scenario};
+use crate::fleet::consumer::Mechanisms;
+use crate::fleet::scenario::Scenario;
 
 const BUSY: Duration = Duration::from_millis(20);
 const IDLE: Duration = Duration::from_millis(700);

@@ -59,7 +59,7 @@ impl Site {
     #[cfg(feature = "tls")]
     fn secure(routes: Router) -> Self {
         let authority = support::tls::Authority::generate();
-        let app = App::start(authority.issue("server").config().workers(32), routes);
+        let app = App::start(support::tls_config!(authority.issue("server")).workers(32), routes);
         Self { url: format!("https://{}", app.addr), _app: app, authority: Some(authority) }
     }
 

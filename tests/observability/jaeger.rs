@@ -8,8 +8,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde_json::Value;
-use support::scale_in::{Mechanisms, Scenario};
 
+use crate::fleet::consumer::Mechanisms;
+use crate::fleet::scenario::Scenario;
 use crate::program::{api, await_ready};
 use crate::recorder;
 use support::Port;

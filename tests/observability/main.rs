@@ -2,6 +2,9 @@
 
 mod alerts;
 mod dashboard;
+#[allow(dead_code, reason = "only the benchmark uses all of it")]
+#[path = "../../benches/scale_in/fleet/mod.rs"]
+mod fleet;
 mod jaeger;
 mod metrics;
 mod notices;

@@ -105,7 +105,7 @@ fn the_scheme_is_that_of_the_connection_whatever_the_target_claims() {
     assert_eq!(claimed.field("url.scheme"), Some("http"));
 
     let authority = support::tls::Authority::generate();
-    let app = App::start(authority.issue("server").config(), routes());
+    let app = App::start(support::tls_config!(authority.issue("server")), routes());
     assert_eq!(authority.connect(app.addr).get("/orders/over-tls").unwrap().status, 200);
     let mut spans = Vec::new();
     eventually("the span closes", || {

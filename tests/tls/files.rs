@@ -3,9 +3,8 @@
 use std::fs;
 
 use lameduck::{Config, Lifecycle, Server};
-use support::App;
-use support::tls::rcgen::{self, KeyPair};
 use support::tls::{self, Authority, Pair};
+use support::{App, tls_config};
 
 use crate::setup::hello;
 
@@ -31,17 +30,17 @@ fn assert_refused(config: Config, parts: &[&str]) {
     assert!(parts.iter().all(|part| error.contains(part)), "no {parts:?} in: {error}");
 }
 
+/// The other tests use P-256.
 #[test]
 fn every_usual_kind_of_key_works() {
     let authority = Authority::generate();
-    for kind in [
-        &rcgen::PKCS_RSA_SHA256,
-        &rcgen::PKCS_ECDSA_P256_SHA256,
-        &rcgen::PKCS_ECDSA_P384_SHA384,
-        &rcgen::PKCS_ECDSA_P521_SHA512,
-        &rcgen::PKCS_ED25519,
+    for pair in [
+        include_str!("pairs/rsa.pem"),
+        include_str!("pairs/p384.pem"),
+        include_str!("pairs/p521.pem"),
+        include_str!("pairs/ed25519.pem"),
     ] {
-        let pair = authority.issue_with("server", &KeyPair::generate_for(kind).unwrap(), 30);
+        let pair = authority.adopt(pair);
         assert_serves(&authority, &pair.cert, &pair.key);
     }
 }
@@ -61,7 +60,10 @@ fn a_key_works_in_each_format_that_openssl_writes() {
         let written = save(&authority, "written.key", authority.openssl(command));
         assert!(read(&written).contains(label));
         let pkcs8 = authority.openssl("pkey -in written.key");
-        let pair = authority.issue_with("server", &KeyPair::from_pem(&pkcs8).unwrap(), 30);
+        let pair = authority.adopt(&authority.openssl(
+            "req -x509 -new -key written.key -subj /CN=localhost \
+             -addext subjectAltName=DNS:localhost -addext basicConstraints=critical,CA:FALSE",
+        ));
         assert_serves(&authority, &pair.cert, &written);
         assert_serves(&authority, &pair.cert, &save(&authority, "pkcs8.key", pkcs8));
     }
@@ -75,7 +77,7 @@ fn a_chain_works_however_it_was_saved_and_also_in_one_file_with_its_key() {
     let pair = intermediate.issue("server");
     let (own, middle, key) =
         (read(&pair.cert), read(&intermediate.path("ca.pem")), read(&pair.key));
-    let app = App::start(pair.config(), hello());
+    let app = App::start(tls_config!(pair), hello());
     assert!(tls::connect(app.addr, authority.client_config(None)).is_err());
 
     let chain = save(&authority, "chain.pem", format!("{own}{middle}"));
@@ -120,7 +122,7 @@ fn a_key_that_cannot_be_used_stops_start_up_with_a_sentence() {
         ("LS0tLS1CRUdJTiBQUklWQVRFIEtFWS0tLS0tCg==".into(), "base64 -d"),
         (read(&other.key) + &key, "has several private keys"),
     ] {
-        let config = pair.config().tls_key(save(&authority, "bad.key", content));
+        let config = tls_config!(pair).tls_key(save(&authority, "bad.key", content));
         assert_refused(config, &["LAMEDUCK_TLS_KEY", "bad.key", cause]);
     }
 }
@@ -135,7 +137,8 @@ fn an_encrypted_or_short_key_stops_start_up_with_a_sentence() {
         ("pkey -in server.key -aes256 -passout pass:secret -traditional", "has an encrypted key"),
         ("genrsa 1024", "use RSA of 2048"),
     ] {
-        let config = pair.config().tls_key(save(&authority, "bad.key", authority.openssl(command)));
+        let config =
+            tls_config!(pair).tls_key(save(&authority, "bad.key", authority.openssl(command)));
         assert_refused(config, &["LAMEDUCK_TLS_KEY", "bad.key", cause]);
     }
 }
@@ -144,7 +147,7 @@ fn an_encrypted_or_short_key_stops_start_up_with_a_sentence() {
 fn a_certificate_file_that_cannot_be_used_stops_start_up_with_a_sentence() {
     let authority = Authority::generate();
     let pair = authority.issue("server");
-    let with = |cert: String| Pair { cert, ..pair.clone() }.config();
+    let with = |cert: String| tls_config!(Pair { cert, ..pair.clone() });
     let reversed = read(&authority.path("ca.pem")) + &read(&pair.cert);
     let junk = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
     for (path, cause) in [
@@ -160,7 +163,7 @@ fn a_certificate_file_that_cannot_be_used_stops_start_up_with_a_sentence() {
     for (path, cause) in
         [(pair.key.clone(), "no certificate"), (authority.path("junk.pem"), "unusable")]
     {
-        assert_refused(pair.config().tls_client_ca(path), &["LAMEDUCK_TLS_CLIENT_CA", cause]);
+        assert_refused(tls_config!(pair).tls_client_ca(path), &["LAMEDUCK_TLS_CLIENT_CA", cause]);
     }
 }
 
@@ -180,8 +183,8 @@ fn no_part_of_a_chain_or_of_a_list_of_authorities_is_skipped_silently() {
         (without_line(2), "certificate"),
     ] {
         let path = save(&authority, "two.pem", read(&pair.cert) + &second);
-        assert_refused(pair.config().tls_cert(&path), &["LAMEDUCK_TLS_CERT", cause]);
-        assert_refused(pair.config().tls_client_ca(&path), &["LAMEDUCK_TLS_CLIENT_CA", cause]);
+        assert_refused(tls_config!(pair).tls_cert(&path), &["LAMEDUCK_TLS_CERT", cause]);
+        assert_refused(tls_config!(pair).tls_client_ca(&path), &["LAMEDUCK_TLS_CLIENT_CA", cause]);
     }
 }
 
@@ -200,6 +203,6 @@ fn a_matching_pair_that_is_not_supported_is_refused_for_its_true_cause() {
         let key = save(&authority, "odd.key", authority.openssl(command));
         let cert = authority.openssl("req -x509 -new -key odd.key -subj /CN=localhost");
         let cert = save(&authority, "odd.pem", cert);
-        assert_refused(pair.config().tls_cert(cert).tls_key(key), &[cause]);
+        assert_refused(tls_config!(pair).tls_cert(cert).tls_key(key), &[cause]);
     }
 }

@@ -6,7 +6,6 @@ use std::thread;
 
 use lameduck::Response;
 use rustls::{ClientConfig, ProtocolVersion, RootCertStore, StreamOwned, version};
-use support::tls::rcgen::{KeyPair, PKCS_RSA_SHA256, RsaKeySize};
 use support::tls::{self, Authority};
 use support::{App, Client, PATIENCE, await_refusal, get, ms};
 
@@ -100,9 +99,9 @@ fn a_probe_over_tls_is_answered_while_every_worker_is_stuck() {
 fn probes_overtake_a_flood_of_handshakes() {
     const FLOOD: usize = 400;
     let authority = Authority::generate();
-    let slow_key = KeyPair::generate_rsa_for(&PKCS_RSA_SHA256, RsaKeySize::_4096).unwrap();
-    let pair = authority.issue_with("server", &slow_key, 30);
-    let app = App::start(pair.config().loops(1).header_timeout(PATIENCE), hello());
+    // Its key has 4,096 bits, and so is slow.
+    let pair = authority.adopt(include_str!("pairs/rsa.pem"));
+    let app = App::start(support::tls_config!(pair).loops(1).header_timeout(PATIENCE), hello());
     let hello = take_records(&mut new_session(&authority));
     let mut established = authority.connect(app.addr);
 

@@ -21,7 +21,7 @@ fn only_clients_of_the_named_authorities_get_in_and_the_handler_sees_which() {
     let [ours, partner, stranger] = [(); 3].map(|()| Authority::generate());
     let both = [fs::read(ours.cert()).unwrap(), fs::read(partner.cert()).unwrap()].concat();
     fs::write(ours.path("both.pem"), both).unwrap();
-    let config = ours.issue("server").config().tls_client_ca(ours.path("both.pem"));
+    let config = support::tls_config!(ours.issue("server")).tls_client_ca(ours.path("both.pem"));
     let app = App::start(config, routes());
 
     for client in [ours.issue("client"), partner.issue("client")] {

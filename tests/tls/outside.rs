@@ -21,7 +21,7 @@ fn stdout_of(command: &mut Command) -> Vec<u8> {
 #[ignore = "needs curl"]
 fn curl_uploads_and_downloads_over_both_versions_with_a_client_certificate() {
     let authority = Authority::generate();
-    let config = authority.issue("server").config().tls_client_ca(authority.cert());
+    let config = support::tls_config!(authority.issue("server")).tls_client_ca(authority.cert());
     let (app, client) = (App::start(config, hello()), authority.issue("client"));
     fs::write(authority.path("body"), pattern(MIB)).unwrap();
     for version in ["1.2", "1.3"] {

@@ -91,6 +91,6 @@ fn the_metric_is_the_expiry_of_the_certificate_that_is_served() {
         ((value.parse::<f64>().unwrap() - now) / 86_400.0).round()
     };
     assert_eq!(days_left(), 30.0);
-    authority.issue_with("server", &tls::rcgen::KeyPair::generate().unwrap(), 90);
+    authority.issue_for_days("server", 90);
     support::eventually("the metric follows", || days_left() == 90.0);
 }

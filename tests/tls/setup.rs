@@ -21,7 +21,7 @@ pub fn hello() -> Router {
 /// A server in this process, with the certificate `server.pem`.
 pub fn start(adjust: impl FnOnce(Config) -> Config, routes: Router) -> (Authority, App) {
     let authority = Authority::generate();
-    let app = App::start(adjust(authority.issue("server").config()), routes);
+    let app = App::start(adjust(support::tls_config!(authority.issue("server"))), routes);
     (authority, app)
 }
 

@@ -51,7 +51,7 @@ fn over_tls_large_messages_pass_and_a_drain_ends_with_close_notify() {
     use crate::setup::{Echo, MIB, pattern};
 
     let authority = support::tls::Authority::generate();
-    let echo = Echo::start(authority.issue("server").config());
+    let echo = Echo::start(support::tls_config!(authority.issue("server")));
     let mut socket = Socket::open(authority.connect(echo.app.addr));
     for length in [0, 16_384, MIB] {
         assert!(socket.send(pattern(length)).read().into_data() == pattern(length));

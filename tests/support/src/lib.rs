@@ -5,14 +5,11 @@
 
 pub mod child;
 mod client;
+mod key;
 pub mod load;
 mod port;
 mod process;
-#[cfg(feature = "fleet")]
-pub mod scale_in;
-#[cfg(feature = "fleet")]
 pub mod standins;
-#[cfg(feature = "tls")]
 pub mod tls;
 mod vitals;
 

@@ -36,20 +36,8 @@ pub fn example(name: &str) -> PathBuf {
     if env::var_os("TEST_EXAMPLES_ARE_BUILT").is_some() {
         return path;
     }
-    let features = [
-        ("fleet", cfg!(feature = "fleet")),
-        ("http2", cfg!(feature = "http2")),
-        ("json", cfg!(feature = "json")),
-        ("metrics", cfg!(feature = "metrics")),
-        ("tls", cfg!(feature = "tls")),
-        ("tracing", cfg!(feature = "tracing")),
-        ("web", cfg!(feature = "web")),
-        ("websocket", cfg!(feature = "websocket")),
-    ];
-    // `cli` changes no example, but with it a test of all features shares its build of the library.
-    let cli = ("cli", features.iter().all(|(_, on)| *on));
-    let features: Vec<_> =
-        features.into_iter().chain([cli]).filter(|(_, on)| *on).map(|(name, _)| name).collect();
+    let features = lameduck::FEATURES.iter().filter(|(_, is_on)| *is_on);
+    let features = Vec::from_iter(features.map(|(name, _)| *name));
     let built = cargo()
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
         .args(["build", "--quiet", "--example", name, "--features", &features.join(",")])

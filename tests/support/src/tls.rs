@@ -1,4 +1,5 @@
-//! Certificates that are made for one test, and a client that trusts them.
+//! Certificates that are made for one test, and a client that trusts them. Only a test with the
+//! feature `tls` can use these.
 
 use std::fs;
 use std::io::{self, BufReader};
@@ -8,10 +9,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use lameduck::Config;
-pub use rcgen;
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyIdMethod,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -19,6 +18,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tempfile::TempDir;
 
 use crate::Client;
+use crate::key::{Key, provider};
 
 /// Reading from it fails with `UnexpectedEof` if the server closes without `close_notify`.
 pub type TlsStream = StreamOwned<ClientConnection, TcpStream>;
@@ -27,7 +27,7 @@ pub type TlsClient = Client<TlsStream>;
 /// A certificate authority, in a temporary folder that also holds what it issues.
 pub struct Authority {
     folder: TempDir,
-    issuer: Issuer<'static, KeyPair>,
+    issuer: Issuer<'static, Key>,
 }
 
 /// The paths of a certificate and its key.
@@ -49,8 +49,8 @@ impl Authority {
     }
 
     fn new(name: &str, parent: Option<&Self>) -> Self {
-        let key = KeyPair::generate().unwrap();
-        let mut params = parameters(name, &[], 30);
+        let key = Key::generate();
+        let mut params = parameters(name, &key, &[], 30);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let cert = match parent {
             Some(parent) => params.signed_by(&key, &parent.issuer),
@@ -84,27 +84,35 @@ impl Authority {
 
     /// Issues `NAME.pem` and `NAME.key` for `localhost` and 127.0.0.1. A client can use them too.
     pub fn issue(&self, name: &str) -> Pair {
-        self.issue_with(name, &KeyPair::generate().unwrap(), 30)
+        self.issue_for_days(name, 30)
     }
 
-    /// The same, for this key and this many days.
-    pub fn issue_with(&self, name: &str, key: &KeyPair, days: u32) -> Pair {
-        let params = parameters(name, &["localhost", "127.0.0.1"], days);
+    /// The same, for this many days.
+    pub fn issue_for_days(&self, name: &str, days: u32) -> Pair {
+        let key = &Key::generate();
+        let params = parameters(name, key, &["localhost", "127.0.0.1"], days);
         let pair = Pair {
             cert: self.path(&format!("{name}.pem")),
             key: self.path(&format!("{name}.key")),
         };
-        fs::write(&pair.key, key.serialize_pem()).unwrap();
+        fs::write(&pair.key, key.pem()).unwrap();
         fs::write(&pair.cert, params.signed_by(key, &self.issuer).unwrap().pem()).unwrap();
         pair
+    }
+
+    /// Has its clients also trust a self-signed certificate. `pem` holds that and its key.
+    pub fn adopt(&self, pem: &str) -> Pair {
+        fs::write(self.cert(), fs::read_to_string(self.cert()).unwrap() + pem).unwrap();
+        let path = self.path("adopted.pem");
+        fs::write(&path, pem).unwrap();
+        Pair { cert: path.clone(), key: path }
     }
 
     /// Settings that trust this authority, and show `identity` if the server asks.
     pub fn client_config(&self, identity: Option<&Pair>) -> ClientConfig {
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(self.cert()).unwrap()).unwrap();
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider)
+        certificates(self.cert()).into_iter().for_each(|root| roots.add(root).unwrap());
+        let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(roots);
@@ -139,23 +147,30 @@ impl Authority {
 }
 
 impl Pair {
-    /// [`crate::config`], with TLS.
-    pub fn config(&self) -> Config {
-        crate::config().tls_cert(&self.cert).tls_key(&self.key)
-    }
-
     /// The settings for [`crate::Testbed::start`].
     pub fn settings(&self) -> [(&str, &str); 2] {
         [("TLS_CERT", &self.cert), ("TLS_KEY", &self.key)]
     }
 }
 
+/// [`config`](crate::config) with TLS, from a [`Pair`]. It is a macro because the methods that it calls
+/// exist only with the feature `tls`, and this crate is built without that too.
+#[macro_export]
+macro_rules! tls_config {
+    ($pair:expr) => {{
+        let pair: &$crate::tls::Pair = &$pair;
+        $crate::config().tls_cert(&pair.cert).tls_key(&pair.key)
+    }};
+}
+
 /// Describes a certificate for `hosts` that is valid from now on.
-fn parameters(name: &str, hosts: &[&str], days: u32) -> CertificateParams {
+fn parameters(name: &str, key: &Key, hosts: &[&str], days: u32) -> CertificateParams {
     let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
     let mut params = CertificateParams::new(hosts).unwrap();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
+    params.serial_number = Some(key.id().into());
+    params.key_identifier_method = KeyIdMethod::PreSpecified(key.id());
     params.not_before = rcgen::date_time_ymd(1970, 1, 1) + UNIX_EPOCH.elapsed().unwrap();
     params.not_after = params.not_before + days * Duration::from_secs(24 * 60 * 60);
     params

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use lameduck::fleet::{self, Balancer, GoAway, Source};
 use lameduck::{Config, Lifecycle, Router, Server};
 
-use crate::Port;
+use support::Port;
 
 pub const SERVICE: &str = "orders";
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::consumer::{Call, Consumer, Mechanisms, SERVICE};
-use crate::Port;
-use crate::standins::eureka::Eureka;
+use support::Port;
+use support::standins::eureka::Eureka;
 
 const POLL: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(120);
