@@ -272,13 +272,13 @@ impl Request {
         self.peer.as_ref()?.deadline()
     }
 
-    /// Gives the request a body that has arrived whole.
     /// The fields as they are kept, in the text of HTTP/1.1.
-    #[cfg(all(any(test, fuzzing), feature = "http2"))]
+    #[cfg(any(test, fuzzing))]
     pub(crate) fn field_text(&self) -> &[u8] {
         &self.head.fields.text
     }
 
+    /// Gives the request a body that has arrived whole.
     pub(crate) fn set_body(&mut self, body: Bytes) {
         if !body.is_empty() {
             self.body = Content::Gathered(Cursor::new(body));

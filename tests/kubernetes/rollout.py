@@ -69,7 +69,7 @@ LOCAL = Variant(changes=(LAST_POD,), replicas=1, local_policy=True, rate=100)
 SPARSE = Variant(changes=(RESTART,), rate=1, sparse=True)
 AXUM = Variant(cause=None, is_control=True)
 VARIANTS = {
-    "lameduck": Variant(SHORT_WAIT),
+    "lameduck": Variant(),
     "lameduck-offline-http": Variant(SHORT_WAIT, ("prestop/offline-http.yaml",), "/offline"),
     "lameduck-offline-exec": Variant(SHORT_WAIT, ("prestop/offline-exec.yaml",), "/offline"),
     "lameduck-sleep": Variant(patches=("prestop/sleep.yaml",)),
