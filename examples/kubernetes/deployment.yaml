@@ -23,7 +23,7 @@ spec:
             - {name: http, containerPort: 8080}
             - {name: admin, containerPort: 20001}
           env:
-            - {name: LAMEDUCK_ADMIN_ADDR, value: "0.0.0.0:20001"}
+            - {name: LAMEDUCK_ADMIN_ADDR, value: ":20001"}
             # Equal to terminationGracePeriodSeconds, which a process cannot read.
             - {name: LAMEDUCK_GRACE, value: 30s}
             # Longer than your load balancers take to learn that a pod has left.
@@ -42,7 +42,7 @@ spec:
             failureThreshold: 3
           resources:
             requests: {cpu: 100m, memory: 64Mi}
-            limits: {memory: 512Mi} # above LAMEDUCK_MAX_BUFFERED, which is 256MiB
+            limits: {memory: 512Mi} # LAMEDUCK_MAX_BUFFERED is then a quarter of this
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532

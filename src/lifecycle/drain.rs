@@ -31,7 +31,7 @@ use super::service::{WorkItem, WorkKind};
 use super::shared::{Inner, OpenServer, Shared};
 use super::view::Standing;
 use super::{hooks, messages, signals};
-use crate::logging::{self, error, info, warn};
+use crate::logging::{self, debug, error, info, warn};
 use crate::sync::catch_panic;
 
 /// Requests do not wake the drain, so it looks at the traffic this often while it keeps serving.
@@ -44,12 +44,21 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 /// requests, or to give its last answers.
 const SERVER_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Logs that a step went as it should.
+macro_rules! step_line {
+    ($drain:expr, $($format:tt)+) => {
+        if $drain.is_idle_interrupt { debug!($($format)+) } else { info!($($format)+) }
+    };
+}
+
 /// The right to drive one drain.
 pub(crate) struct Drain {
     shared: Arc<Shared>,
     /// The server that is being dropped, or `None` for the drain of the whole lifecycle.
     dropped: Option<OpenServer>,
     next_progress_line: Instant,
+    /// Ctrl-C found no work under way, so the drain's last line says enough.
+    is_idle_interrupt: bool,
 }
 
 impl Drain {
@@ -88,7 +97,12 @@ impl Drain {
 
     /// Takes up the lifecycle's drain, which has begun and which nobody else drives.
     pub(super) fn resume(shared: &Arc<Shared>, now: Instant) -> Self {
-        Self { shared: shared.clone(), dropped: None, next_progress_line: now + PROGRESS_INTERVAL }
+        Self {
+            shared: shared.clone(),
+            dropped: None,
+            next_progress_line: now + PROGRESS_INTERVAL,
+            is_idle_interrupt: false,
+        }
     }
 
     /// Begins the drain of a server that is being dropped, unless that is closed already.
@@ -248,28 +262,36 @@ impl Drain {
     }
 
     /// Gives up on the hooks that the current step left unfinished, and logs the step's line.
-    fn end_step(&self, is_cut: bool, plan: &Plan, facts: &Facts, now: Instant) {
+    fn end_step(&mut self, is_cut: bool, plan: &Plan, facts: &Facts, now: Instant) {
         let at = now - plan.start();
         match plan.phase() {
-            Phase::FailReadiness => info!("drain 1/6: {}", messages::beginning(plan)),
+            Phase::FailReadiness => {
+                self.is_idle_interrupt = plan.cause() == Cause::Interrupt
+                    && !facts.has_holds
+                    && !self.work().iter().any(|item| item.kind.is_request());
+                step_line!(self, "drain 1/6: {}", messages::beginning(plan));
+            }
             Phase::Announce if plan.is_reload() => {
-                info!("drain 2/6: nothing to announce in a reload");
+                step_line!(self, "drain 2/6: nothing to announce in a reload");
             }
             Phase::Announce => {
                 let hooks = hooks::end(&self.shared, Phase::Announce);
                 let outlook = messages::outlook(plan, &plan.rule(facts), now);
-                info!("drain 2/6: announced at {at:.2?} ({hooks}); {outlook}");
+                step_line!(self, "drain 2/6: announced at {at:.2?} ({hooks}); {outlook}");
             }
             Phase::KeepServing => self.end_serving(is_cut, plan, facts, now),
             Phase::StopAccepting if is_cut => {
                 warn!("drain 4/6: cut at {at:.2?}, before the accept queue was empty");
             }
             Phase::StopAccepting => {
-                info!("drain 4/6: stopped accepting at {at:.2?}; finishing what is under way");
+                step_line!(
+                    self,
+                    "drain 4/6: stopped accepting at {at:.2?}; finishing what is under way"
+                );
             }
             Phase::CleanUp => {
                 let hooks = hooks::end(&self.shared, Phase::CleanUp);
-                info!("drain 6/6: cleaned up at {at:.2?} ({hooks})");
+                step_line!(self, "drain 6/6: cleaned up at {at:.2?} ({hooks})");
             }
             _ => {}
         }
@@ -280,7 +302,7 @@ impl Drain {
         let (at, rule, timing) = (now - plan.start(), plan.rule(facts), &self.shared.timing);
         let arrivals = messages::arrivals(&facts.traffic, plan.start());
         if !plan.waits_for_balancers() {
-            return info!("drain 3/6: kept serving until {at:.2?}; {arrivals}");
+            return step_line!(self, "drain 3/6: kept serving until {at:.2?}; {arrivals}");
         }
         let mut inner = self.shared.lock();
         if is_cut {
@@ -290,7 +312,7 @@ impl Drain {
             inner.report.notes.push(note);
         } else {
             let reason = messages::reason_to_leave(&rule, now);
-            info!("drain 3/6: kept serving until {at:.2?}, when {reason}; {arrivals}");
+            step_line!(self, "drain 3/6: kept serving until {at:.2?}, when {reason}; {arrivals}");
         }
         for checker in rule.untold(now) {
             let note = messages::untold_checker(checker, timing);
@@ -341,7 +363,7 @@ impl Drain {
             lost.extend(inner.holds.iter().map(|(_, (name, _))| format!("the hold `{name}`")));
             lost.extend(items);
             if lost.is_empty() {
-                return info!("drain 5/6: finished all work at {at:.2?}");
+                return step_line!(self, "drain 5/6: finished all work at {at:.2?}");
             }
             error!(
                 "drain 5/6: cut at {at:.2?}, abandoning {}; shorten that work or raise \

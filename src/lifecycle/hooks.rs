@@ -92,7 +92,10 @@ pub(super) fn end(shared: &Shared, phase: Phase) -> String {
     let hung = std::mem::take(&mut hooks.running);
     // These stay where they are: dropping them would run the user's code on this thread.
     let unreached: Vec<_> = hooks.waiting.iter().map(|hook| hook.name.clone()).collect();
-    let summary = format!("{} of {} hooks succeeded", hooks.succeeded, hooks.registered);
+    let summary = match hooks.registered {
+        0 => "no hooks".into(),
+        all => format!("{} of {all} hooks succeeded", hooks.succeeded),
+    };
     hung.iter().for_each(|name| report_fault(&mut inner, phase, name, "did not end in time"));
     unreached.iter().for_each(|name| report_fault(&mut inner, phase, name, "was never reached"));
     summary

@@ -40,7 +40,6 @@ macro_rules! info {
     ($($format:tt)+) => { $crate::logging::line!(Info, $($format)+) };
 }
 
-#[allow(unused_macros, reason = "not every feature set uses every level")]
 macro_rules! debug {
     ($($format:tt)+) => { $crate::logging::line!(Debug, $($format)+) };
 }

@@ -73,7 +73,6 @@ VARIANTS = {
     "lameduck-offline-http": Variant(SHORT_WAIT, ("prestop/offline-http.yaml",), "/offline"),
     "lameduck-offline-exec": Variant(SHORT_WAIT, ("prestop/offline-exec.yaml",), "/offline"),
     "lameduck-sleep": Variant(patches=("prestop/sleep.yaml",)),
-    "lameduck-ipv6": Variant(SHORT_WAIT, ("patches/ipv6.yaml",)),
     "sparse": SPARSE,
     "sparse-fixed-quiet": replace(SPARSE, env={"LAMEDUCK_DRAIN_QUIET": "1s"}, is_control=True),
     "local": replace(LOCAL, patches=("patches/local-traffic.yaml",)),

@@ -92,6 +92,15 @@ fn sigint_skips_the_waits_and_finishes_the_work() {
 }
 
 #[test]
+fn sigint_logs_one_line_when_no_work_is_under_way() {
+    let mut server = Testbed::start(&[]);
+    server.signal(Signal::INT);
+    assert!(server.wait().success());
+    let log = server.log();
+    assert!(log.contains("stopped at") && !log.contains("drain "), "{log}");
+}
+
+#[test]
 fn a_second_sigint_abandons_the_work_and_the_exit_code_says_so() {
     let mut server = Testbed::start(&[("GRACE", "600s")]);
     let _client = half_a_request(&server);
