@@ -15,6 +15,7 @@ use http::Extensions;
 use super::wire;
 use crate::config::Limits;
 use crate::connection::{Connection, Job, Site};
+use crate::lifecycle::WorkKind;
 use crate::os::Accepted;
 use crate::os::memory::{Port, Remote};
 use crate::runtime::threadless::{Begun, Run, Threadless};
@@ -41,7 +42,7 @@ pub(super) struct Call {
 }
 
 impl Call {
-    /// Returns the response, unless it was cut. Of an event stream it has what had been sent when the
+    /// Returns the response, unless it was cut. Of a subscription it has what had been sent when the
     /// server had nothing more to do.
     pub fn make(
         site: &Arc<Site>,
@@ -58,9 +59,10 @@ impl Call {
             // Once there is a response, a handler that still runs has timed out.
             if call.jobs_away == usize::from(call.is_handler_away)
                 && !received.is_empty()
-                && let Some(decoded) = wire::decode(&received, &head.method)
+                && let Some((response, is_unfinished)) = wire::decode(&received, &head.method)
+                && !(is_unfinished && call.is_sending())
             {
-                break decoded;
+                break (response, is_unfinished);
             }
             assert!(call.jobs_away > 0 || call.is_open(), "the server closed without a response");
             call.await_news();
@@ -104,6 +106,14 @@ impl Call {
 
     fn is_open(&self) -> bool {
         !self.client.progress().is_closed
+    }
+
+    /// Whether the server has a response under way that is to end by itself, as a finite event stream is.
+    fn is_sending(&self) -> bool {
+        let mut work = Vec::new();
+        self.runtime.loops()[0]
+            .for_each_connection(|_, connection| connection.list_work(&mut work));
+        work.iter().any(|summary| summary.kind == WorkKind::Sending)
     }
 
     /// Does all that can be done now, and appends what the server writes to `received`.

@@ -151,8 +151,9 @@ impl Client {
     }
 
     /// Sends any request, whose extensions reach the app too. It gets `Host: localhost` and a
-    /// `Content-Length` unless it has its own. The answer holds a streamed body whole, and of an event
-    /// stream what had been sent when the handler returned.
+    /// `Content-Length` unless it has its own. The answer holds a streamed body whole, so it waits for
+    /// the end of a finite event stream. Of a subscription it holds what had been sent when the handler
+    /// returned.
     ///
     /// # Panics
     ///

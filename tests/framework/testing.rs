@@ -191,3 +191,20 @@ fn the_test_client_streams_large_bodies_and_returns_from_an_endless_stream() {
     let broken = std::panic::AssertUnwindSafe(|| client.get("/broken"));
     assert!(std::panic::catch_unwind(broken).is_err());
 }
+
+#[test]
+fn a_client_gets_all_of_a_finite_event_stream() {
+    let routes = Router::new().post("/words", |_| {
+        let (sender, response) = Response::events();
+        std::thread::spawn(move || {
+            for word in ["one", "two"] {
+                // Each word comes after the server has run out of things to do.
+                std::thread::sleep(support::ms(20));
+                sender.send(word).unwrap();
+            }
+        });
+        Ok(response)
+    });
+    let response = Client::new(routes).unwrap().post("/words", "");
+    assert_eq!(response.body(), b"data: one\n\ndata: two\n\n");
+}
