@@ -43,6 +43,10 @@ impl Delay {
         Ok(Arc::new(Self { one_way, listener, new_links, waker }))
     }
 
+    pub fn round_trip(&self) -> Duration {
+        2 * self.one_way
+    }
+
     /// Takes one round trip, as does a refusal.
     pub fn connect(&self, address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
         thread::sleep(self.one_way);

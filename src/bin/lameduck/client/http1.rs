@@ -54,15 +54,16 @@ pub fn send(
     target: &Target,
     persistence: Persistence,
 ) -> Result<Head, Fault> {
+    let sent = Instant::now();
     input.get_mut().write_all(&encode(target, persistence))?;
     input.get_mut().flush()?;
     if input.fill_buf()?.is_empty() {
         // A request that crossed the server's close is followed by a reset; one that the
-        // server had read is not.
-        return Err(match input.get_ref().socket().take_error()? {
-            Some(_) => Fault::Reset,
-            None => Fault::Unanswered,
-        });
+        // server had read is not. With a delay that reset is still on its way, but a close that
+        // comes within one round trip has left before the request arrived.
+        let has_crossed = input.get_ref().socket().take_error()?.is_some()
+            || target.delay.as_ref().is_some_and(|delay| sent.elapsed() < delay.round_trip());
+        return Err(if has_crossed { Fault::Reset } else { Fault::Unanswered });
     }
     read_head(input, &target.method).map_err(reset_as_truncated)
 }
