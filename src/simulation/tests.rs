@@ -14,9 +14,10 @@ const FIXED_SEEDS: Range<u64> = 0..150;
 const LONG_RUN: Range<u64> = 0..100_000;
 
 /// These reach what the fixed seeds do not: a timer that is due after a pause, downloads that wait
-/// beside a full queue, a deadline with connections in the accept queue, and a burst with no queue.
-/// A change to the scenarios gives them other deploys.
-const RARE_SEEDS: [u64; 4] = [366, 1181, 11_027, 33_217];
+/// beside a full queue, a deadline with connections in the accept queue, a burst with no queue, and a
+/// load balancer whose only requests were given up on their way. A change to the scenarios gives
+/// them other deploys.
+const RARE_SEEDS: [u64; 5] = [366, 1181, 11_027, 33_217, 96_143];
 
 #[test]
 fn the_guarantees_hold_in_the_fixed_deploys() {

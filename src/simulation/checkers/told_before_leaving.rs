@@ -2,7 +2,7 @@
 //! period allows that. If it does not, the report says so.
 
 use super::Case;
-use crate::simulation::deploy::{Balancer, Source, Stop, ms};
+use crate::simulation::deploy::{Balancer, Sending, Source, Stop, ms};
 
 /// So many checks before a drain show that a checker is regular.
 const REGULAR: usize = 3;
@@ -54,6 +54,12 @@ fn has_traffic_stopped(case: &Case, balancer: usize) -> bool {
     let is_its_own = |source| matches!(source, Source::Group(group) if case.scenario.groups[group].balancer == balancer);
     let own = case.calls().filter(|(_, call)| is_its_own(call.source));
     let closed = case.history.listener_closed;
-    let last = own.filter_map(|(_, call)| call.head_arrived).filter(|&at| Some(at) < closed).max();
+    // A request whose client gave up while it was on its way has no time of arrival, but it arrives.
+    let arrivals = own.filter_map(|(_, call)| {
+        let was_on_its_way =
+            call.client.patience.is_some() && call.client.sending == Sending::AtOnce;
+        call.head_arrived.or(was_on_its_way.then(|| call.sent + call.client.delay))
+    });
+    let last = arrivals.filter(|&at| Some(at) < closed).max();
     last.is_some_and(|last| Some(last + ms(5_000)) <= closed)
 }
