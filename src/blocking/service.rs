@@ -111,7 +111,7 @@ impl BlockingService {
     fn accept(&self, sockets: &mut Sockets) -> io::Result<bool> {
         let (now, mut found) = (Instant::now(), false);
         let warn = |error: io::Error| {
-            let detail = format_args!("`{}`: {error}", self.name);
+            let detail = format!("`{}`: {error}", self.name);
             self.warnings.warn("a listener can't accept, so its clients wait", detail, now);
             error
         };

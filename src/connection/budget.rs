@@ -9,12 +9,13 @@
 //! more such requests until there is room, and all other routes go on.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use super::rejections::NO_MEMORY;
 use crate::app::{EndpointId, Rejection, Reservation};
+use crate::os::sys;
 use crate::sync::lock;
 
 /// This much of each charge is free, so that probes and small requests are served while slow clients
@@ -24,10 +25,16 @@ pub(crate) const ALLOWANCE: usize = 4 << 10;
 /// A charge over this can't have the last eighth, so large bodies never shut out ordinary ones.
 const LARGE: usize = 256 << 10;
 
+/// While memory is short, the heap is trimmed each time that so much has been freed.
+const TRIM_AFTER: usize = 8 << 20;
+
+/// The atomics guard no other data, so `Relaxed` is enough for them.
 pub(crate) struct Budget {
     limit: usize,
-    /// It guards no other data, so `Relaxed` is enough.
     used: AtomicUsize,
+    /// Something did not fit, and the budget has not been nearly empty since.
+    is_short: AtomicBool,
+    freed_since_trim: AtomicUsize,
     /// The routes whose responses have overdrawn it. No other lock is taken under this one.
     overdrawn_by: Mutex<BTreeSet<usize>>,
 }
@@ -75,7 +82,13 @@ fn counted(held: usize) -> usize {
 
 impl Budget {
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, used: AtomicUsize::new(0), overdrawn_by: Mutex::default() }
+        Self {
+            limit,
+            used: AtomicUsize::new(0),
+            is_short: AtomicBool::new(false),
+            freed_since_trim: AtomicUsize::new(0),
+            overdrawn_by: Mutex::default(),
+        }
     }
 
     pub(super) fn limit(&self) -> usize {
@@ -102,6 +115,8 @@ impl Budget {
         let fits = new <= old || self.used.fetch_update(Relaxed, Relaxed, raise).is_ok();
         if fits {
             charge.held = charge.held.max(held);
+        } else {
+            self.is_short.store(true, Relaxed);
         }
         fits
     }
@@ -126,8 +141,17 @@ impl Budget {
         self.used.fetch_add(bytes, Relaxed);
     }
 
+    /// Bodies that are dropped half-way leave holes in the heap, which would take the process past the
+    /// limit and keep it there. Trimming takes milliseconds, so it is done only while memory is short.
     pub(super) fn subtract(&self, bytes: usize) {
-        self.used.fetch_sub(bytes, Relaxed);
+        let used = self.used.fetch_sub(bytes, Relaxed) - bytes;
+        if self.is_short.load(Relaxed) {
+            self.is_short.store(used > self.limit / 64, Relaxed);
+            if self.freed_since_trim.fetch_add(bytes, Relaxed) + bytes >= TRIM_AFTER {
+                self.freed_since_trim.store(0, Relaxed);
+                sys::trim_heap();
+            }
+        }
     }
 
     /// Whether only the last eighth is left, if that.

@@ -69,6 +69,15 @@ pub(crate) fn grow_descriptor_table(any: impl AsFd, descriptors: usize) {
     }
 }
 
+/// Has the allocator give its free pages back to the system. That of glibc would keep them.
+pub(crate) fn trim_heap() {
+    // SAFETY: it takes an integer, is thread-safe, and touches only memory that is free.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// The bytes written to `socket` that its peer has not acknowledged. A FIN counts as one.
 #[cfg(any(target_os = "linux", target_os = "android"))]
 pub(crate) fn unacknowledged(socket: impl AsFd) -> u64 {

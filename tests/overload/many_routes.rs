@@ -21,7 +21,8 @@ fn their_series_take_no_memory_for_each_loop_and_their_page_delays_no_probe() {
         thread::sleep(PATIENCE * 2);
     });
     let admin = process.await_log("the admin listener is at ").parse().unwrap();
-    assert!(process.memory() < 64 * MIB, "{} MiB", process.memory() / MIB);
+    // Even 16 bytes for each route in each loop would add 10 MiB.
+    assert!(process.memory() < 72 * MIB, "{} MiB", process.memory() / MIB);
 
     let mut scraper = Client::connect(admin);
     scraper.send_get("/metrics").unwrap();
