@@ -93,8 +93,10 @@ impl RequestSeries {
                 let Some(pattern) = &routes.route(endpoint.index()).pattern else { continue };
                 self.start_at_zero(pattern, StatusCode::OK);
                 if routes.limits(endpoint).timeout.is_some() {
-                    self.requests
-                        .with_label_values(&[pattern, StatusCode::GATEWAY_TIMEOUT.as_str()]);
+                    self.requests.with_label_values(&[
+                        pattern.as_str(),
+                        StatusCode::GATEWAY_TIMEOUT.as_str(),
+                    ]);
                 }
             }
             routes.patterns().map(|pattern| pattern.unwrap_or(UNMATCHED).into()).collect()
