@@ -52,7 +52,7 @@
         feature = "web",
         feature = "websocket"
     )),
-    allow(dead_code, unused_imports, unused_mut, unused_variables)
+    allow(dead_code, unused_assignments, unused_imports, unused_mut, unused_variables)
 )]
 
 #[cfg(not(unix))]
