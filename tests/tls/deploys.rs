@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use support::tls;
 use support::{Signal, eventually};
