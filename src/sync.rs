@@ -1,5 +1,6 @@
 //! Locks and panics, as the whole crate treats them.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -24,15 +25,19 @@ pub(crate) fn wait_while<'a, T>(
 }
 
 /// Runs the user's code, and turns a panic into its message.
+#[inline]
 pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(payload.downcast_ref::<&str>().copied());
-        let message = format!("panicked: {}", text.unwrap_or("(no message)"));
-        // The payload is the user's value too, and its `Drop` may panic in turn.
-        if let Err(again) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
-            std::mem::forget(again);
-        }
-        message
-    })
+    catch_unwind(AssertUnwindSafe(code)).map_err(describe_panic)
+}
+
+#[cold]
+fn describe_panic(payload: Box<dyn Any + Send>) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(payload.downcast_ref::<&str>().copied());
+    let message = format!("panicked: {}", text.unwrap_or("(no message)"));
+    // The payload is the user's value too, and its `Drop` may panic in turn.
+    if let Err(again) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+        std::mem::forget(again);
+    }
+    message
 }

@@ -1,22 +1,25 @@
-"""The instructions that a request takes in user space, as callgrind counts them.
+"""The instructions that a request takes in user space, as Valgrind counts them.
 
 Unlike a time, the count repeats from run to run, so it can show a gain of one percent.
+
+Cachegrind and Callgrind give the same count. But Callgrind slows a program so much that lameduck
+finds no handler quick, and sends every request to a worker.
 """
 
 import re
-import subprocess
+import signal
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from .client import Connection, Exchange
+from .client import TIMEOUT, Exchange
 from .model import OUTPUT, Failure, Load, Metric, Sample
 from .process import Running
-from .programs import require
 
-PROFILE = OUTPUT / "callgrind.out"
-CALLGRIND = ("valgrind", "--tool=callgrind", f"--callgrind-out-file={PROFILE}")
+PROFILE = OUTPUT / "cachegrind.out"
+VALGRIND = ("valgrind", "--tool=cachegrind", "--cache-sim=no", f"--cachegrind-out-file={PROFILE}")
 CONNECTIONS = 64
-REQUESTS = 8192
+# The count is that of the whole process. With so many, its start adds about ten to each.
+REQUESTS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -25,28 +28,20 @@ class Instructions:
     depth: int = 1
 
     def __call__(self, running: Running, _: Load) -> Sample:
-        """Leaves the last server's profile in `PROFILE`, with `.1` after its name."""
+        """Keeps every connection busy, as wrk does. Leaves the last profile in `PROFILE`."""
+        PROFILE.unlink(missing_ok=True)
         with ExitStack() as stack:
             connections = [stack.enter_context(running.connect()) for _ in range(CONNECTIONS)]
-            self._exchange(connections)
-            _control("--zero", running)
-            self._exchange(connections)
-            _control("--dump", running)
-        total = re.search(r"(?m)^summary: (\d+)", PROFILE.with_suffix(".out.1").read_text())
+            for _round in range(REQUESTS // CONNECTIONS // self.depth):
+                for connection in connections:
+                    connection.send(self.exchange, self.depth)
+                for connection in connections:
+                    for _response in range(self.depth):
+                        connection.receive(self.exchange)
+            # No server handles this signal, so it ends each at once. Valgrind then writes its count.
+            running.child.send_signal(signal.SIGUSR1)
+            running.child.wait(TIMEOUT)
+        total = re.search(r"(?m)^summary: (\d+)", PROFILE.read_text())
         if not total:
-            raise Failure("callgrind wrote no total")
+            raise Failure("Valgrind wrote no total")
         return {Metric.INSTRUCTIONS: int(total[1]) / REQUESTS}
-
-    def _exchange(self, connections: list[Connection]) -> None:
-        """Keeps every connection busy, as wrk does."""
-        for _ in range(REQUESTS // CONNECTIONS // self.depth):
-            for connection in connections:
-                connection.send(self.exchange, self.depth)
-            for connection in connections:
-                for _ in range(self.depth):
-                    connection.receive(self.exchange)
-
-
-def _control(order: str, running: Running) -> None:
-    command = [require("callgrind_control", "valgrind"), order, str(running.child.pid)]
-    subprocess.run(command, capture_output=True, check=True)

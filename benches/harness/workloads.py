@@ -9,7 +9,7 @@ from . import backends
 from .client import HELLO, Connection, Exchange
 from .fixtures import FILE, FILE_NAME, STATIC_ENV, TLS_ENV
 from .idle import Drain, Idle
-from .instructions import CALLGRIND, Instructions
+from .instructions import VALGRIND, Instructions
 from .latency import MIX_RATE, WAITING, Mix, probes_while_blocked
 from .model import Load, Sample
 from .process import Running
@@ -129,7 +129,7 @@ BLOCKING_HANDLERS = (
 
 def _count(name: str, title: str, measure: Instructions, *peers: str) -> Workload:
     env = {"LAMEDUCK_LOOPS": "1"}
-    return Workload(f"count-{name}", title, measure, (LAMEDUCK, *peers), env, wrapper=CALLGRIND)
+    return Workload(f"count-{name}", title, measure, (LAMEDUCK, *peers), env, wrapper=VALGRIND)
 
 
 INSTRUCTIONS = (

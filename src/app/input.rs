@@ -50,7 +50,7 @@ impl Request {
     ///
     /// A 400 if it does not parse. An empty value that does not parse counts as left out.
     pub fn optional_query<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
-        Field::query(name).find(self.uri().query().unwrap_or_default().as_bytes())
+        Field::query(name).find(self.query_text().unwrap_or_default().as_bytes())
     }
 
     /// The first field of this name in a URL-encoded form, decoded and parsed.

@@ -40,8 +40,10 @@ impl Next<'_> {
                 [first, middleware @ ..] => first(request, Next { middleware, ..self }),
                 [] => (self.handler)(request),
             };
-            let result = result.or_else(|error| self.catch(request, error));
-            result.and_then(require_final_status).unwrap_or_else(|it| self.answer(request, &it))
+            match result {
+                Ok(response) if !response.status().is_informational() => response,
+                unusual => self.settle(request, unusual),
+            }
         });
         let response = outcome.unwrap_or_else(|panic| self.answer(request, &panic.into()));
         if response.status().is_server_error() && !request.has_logged_failure {
@@ -52,6 +54,11 @@ impl Next<'_> {
             response.make_events_finite();
         }
         response
+    }
+
+    fn settle(&self, request: &mut Request, result: Result<Response>) -> Response {
+        let result = result.or_else(|error| self.catch(request, error));
+        result.and_then(require_final_status).unwrap_or_else(|it| self.answer(request, &it))
     }
 
     /// Offers the error, and then each of its causes, to the catchers, innermost router first.

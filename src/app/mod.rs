@@ -27,6 +27,7 @@ mod response;
 mod router;
 mod state;
 mod table;
+mod target;
 mod transform;
 mod writer;
 
@@ -55,4 +56,5 @@ pub(crate) use request_id::REQUEST_ID;
 pub use response::Response;
 pub use router::Router;
 pub(crate) use table::{EndpointId, Table};
+pub(crate) use target::Target;
 pub(crate) use writer::Writer;

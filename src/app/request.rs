@@ -11,11 +11,11 @@ use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, RETRY_AFTER};
 use http::{Extensions, HeaderMap, HeaderValue, Method, Uri, Version};
 
+use super::body::drop_catching_panic;
 use super::coding;
 use super::error::{Error, Result};
 use super::forwarded;
 use super::head::Head;
-use super::path::normalize_uri;
 use super::peer::{Peer, Reservation, RouteInfo};
 use super::rejection::Rejection;
 use super::request_id::{self, REQUEST_ID};
@@ -40,10 +40,11 @@ pub struct Request {
 
 struct Decoded {
     body: Box<[u8]>,
-    reservation: Option<Box<dyn Reservation>>,
+    _reservation: Option<Box<dyn Reservation>>,
 }
 
 enum Content {
+    Empty,
     /// The body has arrived whole.
     Gathered(Cursor<Bytes>),
     /// The body of an upload route, which is read as it arrives.
@@ -51,12 +52,11 @@ enum Content {
 }
 
 impl Request {
-    pub(crate) fn new(mut head: Head, peer: Option<Arc<dyn Peer>>) -> Self {
-        normalize_uri(&mut head.uri);
+    pub(crate) fn new(head: Head, peer: Option<Arc<dyn Peer>>) -> Self {
         Self {
             head,
             headers: OnceLock::new(),
-            body: Content::Gathered(Cursor::default()),
+            body: Content::Empty,
             decoded: OnceLock::new(),
             extensions: Extensions::new(),
             route_index: None,
@@ -75,6 +75,65 @@ impl Request {
         }
     }
 
+    /// Drops the body, and whatever may run the user's code as it is dropped. It keeps the head, and
+    /// the charge for a decoded body, which stands in for the response until that has been charged.
+    #[inline]
+    pub(crate) fn strip(&mut self) {
+        self.body = Content::Empty;
+        if let Some(decoded) = self.decoded.get_mut() {
+            decoded.body = Box::default();
+        }
+        if self.headers.get().is_some() || !self.extensions.is_empty() {
+            let users_values = (self.headers.take(), std::mem::take(&mut self.extensions));
+            drop_catching_panic("an extension of a request", users_values);
+        }
+    }
+
+    /// Gives up the charge for a decoded body.
+    pub(crate) fn end_reservation(&mut self) {
+        self.decoded.take();
+    }
+
+    /// Makes a stripped request like a new one but for its head, which a parser is to overwrite.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        debug_assert!(self.headers.get().is_none() && self.extensions.is_empty());
+        // Every field is named, so that a new one can't carry over to another client's request.
+        let Self {
+            head: _,
+            headers: _,
+            body: _,
+            extensions: _,
+            decoded,
+            route_index,
+            peer,
+            own_id,
+            has_logged_failure,
+        } = self;
+        decoded.take();
+        own_id.take();
+        (*route_index, *peer, *has_logged_failure) = (None, None, false);
+    }
+
+    pub(crate) fn head(&self) -> &Head {
+        &self.head
+    }
+
+    pub(crate) fn head_mut(&mut self) -> &mut Head {
+        &mut self.head
+    }
+
+    pub(crate) fn set_peer(&mut self, peer: Arc<dyn Peer>) {
+        self.peer = Some(peer);
+    }
+
+    /// Keeps the id that middleware may have put in the headers, for when those are stripped.
+    pub(crate) fn keep_id(&mut self) {
+        if self.headers.get().is_some() {
+            self.own_id = Box::<str>::from(self.id()).into();
+        }
+    }
+
     pub(crate) fn peer(&self) -> Option<&dyn Peer> {
         self.peer.as_deref()
     }
@@ -89,14 +148,21 @@ impl Request {
     /// path is that of [`path`](Self::path).
     #[must_use]
     pub fn uri(&self) -> &Uri {
-        &self.head.uri
+        self.head.target.uri()
     }
 
     /// The path of the target, not decoded, in the one spelling that routing uses too: `%7E` has
     /// become `~`, and `%c3` has become `%C3` (RFC 3986 §6.2.2).
     #[must_use]
+    #[inline]
     pub fn path(&self) -> &str {
-        self.head.uri.path()
+        self.head.target.path()
+    }
+
+    /// The query, still encoded.
+    #[inline]
+    pub(crate) fn query_text(&self) -> Option<&str> {
+        self.head.target.query()
     }
 
     /// HTTP/1.0, HTTP/1.1 or, with the feature `http2`, HTTP/2.
@@ -152,6 +218,7 @@ impl Request {
     /// A 500 on an upload route, whose body can only be read through [`body`](Self::body).
     pub fn bytes(&self) -> Result<&[u8]> {
         match &self.body {
+            Content::Empty => Ok(&[]),
             Content::Gathered(body) => Ok(body.get_ref()),
             Content::Streamed(_) => Err("an upload is not gathered; read `req.body()`".into()),
         }
@@ -178,12 +245,7 @@ impl Request {
         let body =
             crate::DECODE_BODY(&coding, body, self.body_limit(), &mut reserve)?.into_boxed_slice();
         reserve(body.len())?;
-        Ok(&self.decoded.get_or_init(|| Box::new(Decoded { body, reservation })).body)
-    }
-
-    /// Frees the decoded body, and returns what it was charged.
-    pub(crate) fn take_reservation(&mut self) -> Option<Box<dyn Reservation>> {
-        self.decoded.take()?.reservation
+        Ok(&self.decoded.get_or_init(|| Box::new(Decoded { body, _reservation: reservation })).body)
     }
 
     /// How much of this request's body may be held in memory.
@@ -272,13 +334,8 @@ impl Request {
         self.peer.as_ref()?.deadline()
     }
 
-    /// The fields as they are kept, in the text of HTTP/1.1.
-    #[cfg(any(test, fuzzing))]
-    pub(crate) fn field_text(&self) -> &[u8] {
-        &self.head.fields.text
-    }
-
     /// Gives the request a body that has arrived whole.
+    #[inline]
     pub(crate) fn set_body(&mut self, body: Bytes) {
         if !body.is_empty() {
             self.body = Content::Gathered(Cursor::new(body));
@@ -308,6 +365,7 @@ impl Request {
 impl Read for Content {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self {
+            Self::Empty => Ok(0),
             Self::Gathered(body) => body.read(buffer),
             Self::Streamed(upload) => upload.read(buffer).map_err(keep_status),
         }

@@ -189,6 +189,7 @@ impl Table {
     }
 
     /// Chooses the endpoint, and records it in the request. Runs no user code.
+    #[inline]
     pub fn find(&self, request: &mut Request) -> EndpointId {
         let id = self.lookup(request);
         request.set_route(id.0);
@@ -252,6 +253,7 @@ impl Table {
     }
 
     /// Runs the middleware and the handler. It does not panic.
+    #[inline]
     pub fn run(&self, id: EndpointId, request: &mut Request) -> Response {
         let Endpoint { middleware, handler, catchers, formatter, .. } = &self.endpoints[id.0];
         Next { middleware, handler, catchers, formatter: formatter.as_ref() }.run(request)

@@ -12,7 +12,7 @@ use slab::Slab;
 use super::alarm::Alarm;
 use crate::config::Timing;
 use crate::connection::Warnings;
-use crate::lifecycle::{Service, ShutdownView, WorkItem, WorkKind};
+use crate::lifecycle::{ArrivalFilter, Service, ShutdownView, WorkItem, WorkKind};
 use crate::os::{Listen, Listener, Socket, sys};
 use crate::sync::lock;
 
@@ -31,6 +31,8 @@ pub(super) struct BlockingService {
     max_connections: usize,
     /// Taken before the lifecycle's lock.
     sockets: Mutex<Sockets>,
+    /// Taken after `sockets`, and before the lifecycle's lock.
+    arrivals: Mutex<ArrivalFilter>,
 }
 
 #[derive(Default)]
@@ -81,6 +83,7 @@ impl BlockingService {
             closed: Alarm::new()?,
             max_connections,
             sockets: Mutex::new(Sockets { listeners, ..Sockets::default() }),
+            arrivals: Mutex::default(),
         })
     }
 
@@ -176,7 +179,7 @@ impl BlockingService {
 
     /// Tells the lifecycle of traffic from `peer`.
     pub fn count_request(&self, peer: Option<SocketAddr>, now: Instant) {
-        self.shutdown.request_arrived(peer.map(|peer| peer.ip()), now);
+        self.shutdown.request_arrived(peer.map(|peer| peer.ip()), now, &mut lock(&self.arrivals));
     }
 
     /// The program is done with a connection.

@@ -40,12 +40,13 @@ impl Arrival {
     }
 
     /// It runs no user code, so a probe is answered however busy the workers are.
-    pub fn admit(request: &mut Request, context: &Context) -> (Self, Verdict) {
+    #[inline]
+    pub fn admit(request: &mut Request, context: &mut Context) -> (Self, Verdict) {
         let (site, now) = (context.site, context.now());
         let mut arrival = Self { method: Some(request.method().clone()), ..Self::unread(now) };
         let builtin = (site.builtins)(request, now);
         if builtin.is_none() && !site.is_admin() {
-            site.shutdown.request_arrived(request.peer_addr().map(|peer| peer.ip()), now);
+            context.count_as_traffic();
             arrival.is_traffic = true;
         }
         let verdict = match builtin {
@@ -59,6 +60,7 @@ impl Arrival {
     }
 
     /// Finds the request's endpoint, unless the server is still starting.
+    #[inline]
     pub fn route(&mut self, request: &mut Request, context: &Context) -> Option<EndpointId> {
         self.endpoint = Some(context.site.serving_routes()?.find(request));
         self.endpoint
@@ -69,6 +71,7 @@ impl Arrival {
         self.method.as_ref().is_some_and(Method::is_safe)
     }
 
+    #[inline]
     pub fn record_answer(
         &self,
         status: StatusCode,
@@ -92,10 +95,10 @@ impl Arrival {
     }
 
     /// Tells the lifecycle, once, that the request no longer counts as traffic.
+    #[inline]
     pub fn end_traffic(&mut self, context: &Context) {
         if std::mem::take(&mut self.is_traffic) {
-            let now = context.now();
-            context.site.shutdown.request_ended(now, now.saturating_duration_since(self.at));
+            context.site.shutdown.request_ended(self.at, context.now());
         }
     }
 

@@ -100,6 +100,7 @@ impl Budget {
     }
 
     /// Raises a charge to `held`. If that does not fit, it returns false and leaves the charge as it was.
+    #[inline]
     pub(super) fn reserve(&self, charge: &mut Charge, held: usize) -> bool {
         let (old, new) = (counted(charge.held), counted(held));
         let raise = |used: usize| {
@@ -108,7 +109,7 @@ impl Budget {
                 // `MAX_BODY` may be all of the budget. Such a body fits, with its head, while it is alone.
                 _ if others == 0 => self.limit.saturating_add(LARGE),
                 ..=LARGE => self.limit,
-                _ => self.limit - self.limit / 8,
+                _ => self.without_last_eighth(),
             };
             others.checked_add(new).filter(|&sum| sum <= ceiling)
         };
@@ -122,6 +123,7 @@ impl Budget {
     }
 
     /// Sets a charge to what is `held`, whether or not that fits.
+    #[inline]
     pub(super) fn report(&self, charge: &mut Charge, held: usize) {
         let (old, new) = (counted(std::mem::replace(&mut charge.held, held)), counted(held));
         if new > old {
@@ -156,7 +158,11 @@ impl Budget {
 
     /// Whether only the last eighth is left, if that.
     pub(super) fn is_tight(&self) -> bool {
-        self.used() > self.limit - self.limit / 8
+        self.used() > self.without_last_eighth()
+    }
+
+    fn without_last_eighth(&self) -> usize {
+        self.limit - self.limit / 8
     }
 
     /// Whether what had to be held has taken the budget over its limit, apart from the caller's `own_bytes`.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::client::Client;
 use super::context::{Context, Link, Workspace};
 use super::count::ConnectionSlot;
-use super::http1::Http1;
+use super::http1::{Http1, Idle};
 use super::job::{Job, JobId, Outcome};
 use super::protocol::{Protocol, Step};
 use super::site::Site;
@@ -31,6 +31,8 @@ pub(crate) struct Connection {
 
 pub(super) enum Speaking {
     Http1(Box<Http1>),
+    /// HTTP/1, between two turns in which it waits for a request.
+    Idle(Idle),
     Other(Box<dyn Protocol>),
     /// The connection has closed, and only waits for its leftovers.
     Nothing,
@@ -52,7 +54,7 @@ impl Connection {
         let mut link = Link::new(Transport::new(socket), client, position, surplus_over, opened);
         let speaking = match (&site.protocols.handshake, past) {
             (Some(handshake), _) => Speaking::Other(handshake()),
-            (None, None) => Speaking::Http1(Box::default()),
+            (None, None) => Speaking::Idle(Idle::default()),
             (None, Some(past)) => {
                 // One that brings a request must not look idle, or it could be closed to make room.
                 if past.unparsed.is_empty() {
@@ -73,6 +75,8 @@ impl Connection {
     pub fn list_work(&self, list: &mut Vec<Summary>) {
         if let Some(protocol) = self.speaking.protocol() {
             protocol.list_work(&self.link, list);
+        } else if self.speaking.is_open() {
+            list.push(Idle::summary(&self.link));
         }
         list.extend(self.link.leftovers.iter().map(|leftover| leftover.summary(&self.link)));
     }
@@ -100,7 +104,7 @@ impl Task for Connection {
     type Local = Workspace;
 
     fn descriptor(&self) -> Option<RawFd> {
-        self.speaking.protocol().map(|_| self.link.transport.descriptor())
+        self.speaking.is_open().then(|| self.link.transport.descriptor())
     }
 
     fn shared_descriptor(&self) -> Option<RawFd> {
@@ -117,19 +121,21 @@ impl Task for Connection {
     }
 
     /// A panic, be it the server's, a dependency's or in a user's `Drop`, closes only this connection.
+    #[inline]
     fn advance(
         &mut self,
-        outcome: Option<(JobId, Outcome)>,
+        mut outcome: Option<(JobId, Outcome)>,
         workspace: &mut Workspace,
         turn: &mut Turn<'_, Self>,
     ) -> Next {
         let (speaking, context) =
             (&mut self.speaking, &mut Context::new(&mut self.link, workspace, turn));
-        catch_panic(|| speaking.take_turn(outcome, context)).unwrap_or_else(|panic| {
+        catch_panic(|| speaking.take_turn(&mut outcome, context)).unwrap_or_else(|panic| {
             logging::error!("a connection was closed, as its turn {}", panic.escape_debug());
             context.transport().abort();
+            drop_catching_panic("the outcome of a job", outcome);
             // After a second panic there is nothing left that could wait for a job.
-            catch_panic(|| speaking.take_turn(None, context)).unwrap_or(Next::Close)
+            catch_panic(|| speaking.take_turn(&mut None, context)).unwrap_or(Next::Close)
         })
     }
 
@@ -151,20 +157,31 @@ impl Speaking {
         match self {
             Self::Http1(http1) => Some(&**http1),
             Self::Other(protocol) => Some(&**protocol),
-            Self::Nothing => None,
+            Self::Idle(_) | Self::Nothing => None,
         }
     }
 
-    fn evictable_since(&self, link: &Link) -> Option<Instant> {
-        self.protocol()?.evictable_since(link).filter(|_| link.leftovers.is_empty())
+    fn is_open(&self) -> bool {
+        !matches!(self, Self::Nothing)
     }
 
-    fn take_turn(&mut self, outcome: Option<(JobId, Outcome)>, context: &mut Context) -> Next {
-        if let Some((id, outcome)) = advance_leftovers(outcome, context) {
+    fn evictable_since(&self, link: &Link) -> Option<Instant> {
+        let since = match self {
+            Self::Idle(_) => Idle::evictable_since(link),
+            _ => self.protocol()?.evictable_since(link),
+        };
+        since.filter(|_| link.leftovers.is_empty())
+    }
+
+    fn take_turn(&mut self, outcome: &mut Option<(JobId, Outcome)>, context: &mut Context) -> Next {
+        if context.leftovers() > 0 {
+            advance_leftovers(outcome, context);
+        }
+        if let Some((id, outcome)) = outcome.take() {
             match self {
                 Self::Http1(http1) => http1.deliver(id, outcome, context),
                 Self::Other(protocol) => protocol.deliver(id, outcome, context),
-                Self::Nothing => {}
+                Self::Idle(_) | Self::Nothing => {}
             }
         }
         let mut next = self.take_steps(context);
@@ -180,21 +197,36 @@ impl Speaking {
         context.site.budget.report(&mut context.link.charge, held);
         if next == Next::Wait && !context.has_inline_job() {
             context.link.timers.begin_wait();
+            self.rest_if_idle(context);
         }
         next
     }
 
+    #[inline]
+    fn rest_if_idle(&mut self, context: &mut Context) {
+        if let Self::Http1(http1) = self
+            && let Some(idle) = http1.as_idle()
+            && let Self::Http1(http1) = std::mem::replace(self, Self::Idle(idle))
+        {
+            context.spares().keep_http1(http1);
+        }
+    }
+
+    #[inline]
     fn take_steps(&mut self, context: &mut Context) -> Next {
         for _ in 0..STEPS_PER_TURN {
             if context.is_subscription_overdue() {
                 context.transport().abort();
+            }
+            if let Self::Idle(idle) = *self {
+                *self = Self::Http1(idle.wake(context.spares()));
             }
             let step = match self {
                 _ if context.link.transport.is_broken() => return Next::Close,
                 _ if context.has_inline_job() => return Next::Wait,
                 Self::Http1(http1) => http1.step(context),
                 Self::Other(protocol) => protocol.step(context),
-                Self::Nothing => return Next::Close,
+                Self::Idle(_) | Self::Nothing => return Next::Close,
             };
             if let Some(successor) = context.take_successor() {
                 self.replace(successor, context);
@@ -206,6 +238,7 @@ impl Speaking {
     }
 
     /// A layer holds a part of a record until the rest comes. Between requests, that has to fit in the budget.
+    #[inline]
     fn has_room_for_layer(&self, context: &mut Context) -> bool {
         context.link.transport.memory() == 0
             || self.evictable_since(context.link).is_none()
@@ -217,13 +250,13 @@ impl Speaking {
         match std::mem::replace(self, successor) {
             Self::Http1(http1) => http1.end(context),
             Self::Other(protocol) => protocol.end(context),
-            Self::Nothing => {}
+            Self::Idle(_) | Self::Nothing => {}
         }
     }
 
     /// Ends the protocol. The connection stays until its leftovers are done.
     fn close(&mut self, context: &mut Context) -> Next {
-        let was_open = self.protocol().is_some();
+        let was_open = self.is_open();
         context.client().mark_unreachable();
         context.set_subscription(None);
         self.replace(Self::Nothing, context);
@@ -238,19 +271,13 @@ impl Speaking {
     }
 }
 
-/// Moves each leftover on. Returns `outcome` unless it was for one of them.
-fn advance_leftovers(
-    mut outcome: Option<(JobId, Outcome)>,
-    context: &mut Context,
-) -> Option<(JobId, Outcome)> {
-    if context.leftovers() > 0 {
-        for leftover in std::mem::take(&mut context.link.leftovers) {
-            let own = outcome.take_if(|(id, _)| *id == leftover.id()).map(|(_, outcome)| outcome);
-            let unfinished = leftover.advance(own, context);
-            context.link.leftovers.extend(unfinished);
-        }
+/// Moves each leftover on, and takes `outcome` if it is for one of them.
+fn advance_leftovers(outcome: &mut Option<(JobId, Outcome)>, context: &mut Context) {
+    for leftover in std::mem::take(&mut context.link.leftovers) {
+        let own = outcome.take_if(|(id, _)| *id == leftover.id()).map(|(_, outcome)| outcome);
+        let unfinished = leftover.advance(own, context);
+        context.link.leftovers.extend(unfinished);
     }
-    outcome
 }
 
 /// A connection is also dropped to make room, and when the server stops under running handlers.

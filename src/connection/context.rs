@@ -9,16 +9,17 @@ use super::budget::Charge;
 use super::client::Client;
 use super::closing::Closing;
 use super::connection::{Connection, Speaking};
-use super::http1::Http1;
+use super::http1::{Http1, Idle};
 use super::job::{Continuation, Job, JobId};
 use super::output::Output;
 use super::protocol::{CLOSE, CONTINUE, Leftover, Protocol, Step, WAIT};
 use super::schedule::Schedule;
 use super::site::Site;
+use super::spares::Spares;
 use super::summary::Summary;
 use super::timers::{Timer, Timers};
 use crate::app::{Peer, Rejection};
-use crate::lifecycle::WorkKind;
+use crate::lifecycle::{ArrivalFilter, WorkKind};
 use crate::os::Transport;
 use crate::runtime::{Class, ConcurrencyLimit, Place, Ticket, Turn};
 
@@ -28,8 +29,7 @@ const READ_SIZE: usize = 64 << 10;
 pub(crate) struct Context<'a, 'turn> {
     pub site: &'a Site,
     pub(super) link: &'a mut Link,
-    read_buffer: &'a mut [u8],
-    date: &'a mut DateCache,
+    scratch: &'a mut Scratch,
     turn: &'a mut Turn<'turn, Connection>,
     /// The protocol that takes over when this step has ended.
     successor: Option<Speaking>,
@@ -58,9 +58,15 @@ pub(crate) struct Link {
 /// What the connections of one event loop share, under that loop's lock.
 pub(crate) struct Workspace {
     site: Arc<Site>,
+    scratch: Scratch,
+}
+
+struct Scratch {
     /// Connections borrow this to read into, and so hold no buffer while they wait.
     read_buffer: Box<[u8]>,
     date: DateCache,
+    spares: Spares,
+    arrivals: ArrivalFilter,
 }
 
 /// The value of the `Date` header, which is formatted once a second.
@@ -70,9 +76,28 @@ struct DateCache {
     expires: Option<Instant>,
 }
 
+impl DateCache {
+    #[cold]
+    fn renew(&mut self, now: Instant) {
+        let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        self.text = httpdate::fmt_http_date(UNIX_EPOCH + since_epoch);
+        let into_second = Duration::from_nanos(since_epoch.subsec_nanos().into());
+        self.expires = Some(now + (Duration::from_secs(1) - into_second));
+    }
+}
+
 impl Workspace {
     pub fn new(site: Arc<Site>) -> Self {
-        Self { site, read_buffer: vec![0; READ_SIZE].into(), date: DateCache::default() }
+        let read_buffer = vec![0; READ_SIZE].into();
+        Self {
+            site,
+            scratch: Scratch {
+                read_buffer,
+                date: DateCache::default(),
+                spares: Spares::default(),
+                arrivals: ArrivalFilter::default(),
+            },
+        }
     }
 }
 
@@ -131,10 +156,10 @@ impl Link {
 impl<'a, 'turn> Context<'a, 'turn> {
     pub(super) fn new(
         link: &'a mut Link,
-        Workspace { site, read_buffer, date }: &'a mut Workspace,
+        Workspace { site, scratch }: &'a mut Workspace,
         turn: &'a mut Turn<'turn, Connection>,
     ) -> Self {
-        Self { site, link, read_buffer, date, turn, successor: None }
+        Self { site, link, scratch, turn, successor: None }
     }
 
     pub fn now(&self) -> Instant {
@@ -158,13 +183,22 @@ impl<'a, 'turn> Context<'a, 'turn> {
         self.link
     }
 
+    /// Tells the lifecycle that a request has come on this connection.
+    #[inline]
+    pub(super) fn count_as_traffic(&mut self) {
+        let peer = self.link.client.addr().map(|addr| addr.ip());
+        self.site.shutdown.request_arrived(peer, self.now(), &mut self.scratch.arrivals);
+    }
+
+    pub(super) fn spares(&mut self) -> &mut Spares {
+        &mut self.scratch.spares
+    }
+
+    #[inline]
     pub fn date(&mut self) -> &str {
-        let (now, date) = (self.now(), &mut *self.date);
+        let (now, date) = (self.now(), &mut self.scratch.date);
         if date.expires.is_none_or(|expires| now >= expires) {
-            let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-            date.text = httpdate::fmt_http_date(UNIX_EPOCH + since_epoch);
-            let into_second = Duration::from_nanos(since_epoch.subsec_nanos().into());
-            date.expires = Some(now + (Duration::from_secs(1) - into_second));
+            date.renew(now);
         }
         &date.text
     }
@@ -190,13 +224,16 @@ impl<'a, 'turn> Context<'a, 'turn> {
     }
 
     /// Whether the client should be told to open a new connection for its next request.
+    #[inline]
     pub fn is_retiring(&self) -> bool {
         self.site.shutdown.must_close_after_response() || self.is_too_old()
     }
 
+    #[inline]
     pub(super) fn is_too_old(&self) -> bool {
-        let Link { opened, position, .. } = *self.link;
-        let is_old = |age: Duration| self.now() >= opened + age.mul_f32(0.9 + 0.2 * position);
+        let link = &self.link;
+        let is_old =
+            |age: Duration| self.now() >= link.opened + age.mul_f32(0.9 + 0.2 * link.position);
         self.site.limits.connection_age.is_some_and(is_old)
     }
 }
@@ -208,15 +245,18 @@ impl Context<'_, '_> {
     }
 
     /// Reads what has come, or returns `None` if nothing has. An empty slice is the end of the input.
+    #[inline]
     pub fn read(&mut self) -> Option<&[u8]> {
         self.read_at_most(READ_SIZE)
     }
 
+    #[inline]
     pub fn read_at_most(&mut self, most: usize) -> Option<&[u8]> {
-        self.link.transport.read(&mut self.read_buffer[..most.min(READ_SIZE)])
+        self.link.transport.read(&mut self.scratch.read_buffer[..most.min(READ_SIZE)])
     }
 
     /// Writes what the transport takes. Returns whether nothing is left.
+    #[inline]
     pub fn try_flush(&mut self, output: &mut Output) -> bool {
         if output.is_empty() {
             // A buffer that was taken and not used goes back, or an idle connection would keep it.
@@ -230,6 +270,7 @@ impl Context<'_, '_> {
     }
 
     /// Empties `output`, or ends the turn until the client has read.
+    #[inline]
     pub fn flush(&mut self, output: &mut Output) -> Step {
         if self.try_flush(output) { CONTINUE } else { self.await_delivery() }
     }
@@ -268,17 +309,20 @@ impl Context<'_, '_> {
 /// Timers. `timers.rs` says when they start and stop.
 impl Context<'_, '_> {
     /// Whether `timer` has run for `timeout`.
+    #[inline]
     pub fn has_expired(&mut self, timer: Timer, timeout: Duration) -> bool {
         self.has_stalled(timer, 0, timeout)
     }
 
     /// Like [`Self::has_expired`], for a timer that progress renews. `moved` is a running total of bytes.
+    #[inline]
     pub fn has_stalled(&mut self, timer: Timer, moved: u64, timeout: Duration) -> bool {
         let now = self.now();
         self.link.timers.has_stalled(timer, moved, timeout, now)
     }
 
     /// Whether `deadline` has come. If not, the connection gets a turn then.
+    #[inline]
     pub fn is_past(&mut self, timer: Timer, deadline: Instant) -> bool {
         let now = self.now();
         if now < deadline {
@@ -311,6 +355,7 @@ impl Context<'_, '_> {
 /// Memory. Whatever was reserved, the connection is charged what it holds at the end of its turn.
 impl Context<'_, '_> {
     /// Whether the budget lets the protocol hold `bytes` in all.
+    #[inline]
     pub fn may_hold(&mut self, bytes: usize) -> bool {
         let held = bytes + self.link.memory();
         self.site.budget.reserve(&mut self.link.charge, held)
@@ -332,6 +377,7 @@ impl Context<'_, '_> {
     }
 
     /// Has a job run inline if it may, and otherwise queues it. Returns a ticket if it waits in the queue.
+    #[inline(always)]
     pub(super) fn start_job(&mut self, id: JobId, job: Job, class: Class) -> Option<Ticket> {
         if self.turn.may_run_inline(class) {
             self.turn.run_inline((id, job), class);
@@ -394,7 +440,7 @@ impl Context<'_, '_> {
     }
 
     pub fn switch_to_http1(&mut self) -> Step {
-        self.successor = Some(Speaking::Http1(Box::default()));
+        self.successor = Some(Speaking::Idle(Idle::default()));
         CONTINUE
     }
 

@@ -20,7 +20,7 @@ use http::Method;
 use super::arrival::{Arrival, Verdict};
 use super::client::Client;
 use super::context::Context;
-use super::job::{Job, JobId, Outcome};
+use super::job::{Call, Job, JobId, Outcome};
 use super::limit::Limit;
 use super::pipe::Pipe;
 use super::protocol::Upgrade;
@@ -65,11 +65,11 @@ pub(crate) struct Exchange {
 
 enum State {
     /// The server is starting, so the request can't be routed yet.
-    AwaitingRoutes(Box<Request>, Wait),
+    AwaitingRoutes(Box<Call>, Wait),
     /// The protocol has yet to start the handler.
-    Receiving(Box<Request>, EndpointId),
+    Receiving(Box<Call>, EndpointId),
     /// The next poll starts the handler's job.
-    Received(Box<Request>, EndpointId, Wait),
+    Received(Box<Call>, EndpointId, Wait),
     /// The handler's job is in the queue, or is running.
     Handling {
         wait: Wait,
@@ -120,10 +120,10 @@ impl Exchange {
     ) -> Self {
         match head {
             Ok(head) => {
-                let mut request = Box::new(Request::new(head, Some(client.clone())));
-                let (arrival, verdict) = Arrival::admit(&mut request, context);
+                let mut call = Call::new(Request::new(head, Some(client.clone())));
+                let (arrival, verdict) = Arrival::admit(&mut call.request, context);
                 let mut exchange = Self::new(arrival, client, false, context);
-                exchange.state = exchange.follow(verdict, request, context);
+                exchange.state = exchange.follow(verdict, call, context);
                 exchange
             }
             Err(rejection) => Self::refusing(rejection, None, context),
@@ -132,13 +132,13 @@ impl Exchange {
 
     /// Goes on with a request that has the connection to itself, and can't take the straight path.
     pub(super) fn begin(
-        request: Box<Request>,
+        call: Box<Call>,
         arrival: Arrival,
         verdict: Verdict,
         context: &mut Context,
     ) -> Self {
         let mut exchange = Self::new(arrival, context.client().clone(), true, context);
-        exchange.state = exchange.follow(verdict, request, context);
+        exchange.state = exchange.follow(verdict, call, context);
         exchange
     }
 
@@ -187,16 +187,16 @@ impl Exchange {
         }
     }
 
-    fn follow(&mut self, verdict: Verdict, request: Box<Request>, context: &Context) -> State {
+    fn follow(&mut self, verdict: Verdict, call: Box<Call>, context: &Context) -> State {
         let site = context.site;
         let mut enter = |limit: &Arc<Limit>| {
             self.place = limit.enter();
             self.place.is_some()
         };
         let rejection = match verdict {
-            Verdict::Routed(endpoint) => return State::Receiving(request, endpoint),
+            Verdict::Routed(endpoint) => return State::Receiving(call, endpoint),
             Verdict::TooEarly if enter(&site.early_requests) => {
-                return State::AwaitingRoutes(request, Wait::new(context.now(), 0));
+                return State::AwaitingRoutes(call, Wait::new(context.now(), 0));
             }
             Verdict::TooEarly => QUEUE_FULL,
             Verdict::Builtin(Builtin::Now(response)) => return State::Answered(response),
@@ -208,7 +208,7 @@ impl Exchange {
             Verdict::Builtin(Builtin::Watch(_)) => TOO_MANY_WATCHERS,
             Verdict::Refused(rejection) => rejection,
         };
-        self.refuse(rejection, Some(&request), context)
+        self.refuse(rejection, Some(&call.request), context)
     }
 
     /// Starts the handler with the whole body. The request is charged `held` bytes.
@@ -224,23 +224,23 @@ impl Exchange {
     }
 
     fn begin_wait(&mut self, held: usize, context: &Context, give_body: impl FnOnce(&mut Request)) {
-        let State::Receiving(mut request, endpoint) = self.take_state() else {
+        let State::Receiving(mut call, endpoint) = self.take_state() else {
             unreachable!("a handler starts only when the exchange has asked for its body");
         };
-        give_body(&mut request);
+        give_body(&mut call.request);
         self.id = self.id.on_route(endpoint);
         let mut wait = Wait::new(context.now(), held);
         if let Some(timeout) = context.site.table().limits(endpoint).timeout {
             wait.timeout_at = wait.since.checked_add(timeout);
             self.client.set_timeout(wait.timeout_at);
         }
-        self.state = State::Received(request, endpoint, wait);
+        self.state = State::Received(call, endpoint, wait);
     }
 
     /// Answers with the server's own refusal, in place of `start_handler` or `start_upload`.
     pub fn reject(&mut self, rejection: Rejection, context: &Context) {
         self.state = match self.take_state() {
-            State::Receiving(request, _) => self.refuse(rejection, Some(&request), context),
+            State::Receiving(call, _) => self.refuse(rejection, Some(&call.request), context),
             other => other,
         };
     }
@@ -268,10 +268,8 @@ impl Exchange {
     /// Moves the request on as far as it can go now.
     pub fn poll(&mut self, context: &mut Context) -> Need {
         let state = match self.take_state() {
-            State::AwaitingRoutes(request, wait) => self.await_routes(request, wait, context),
-            State::Received(request, endpoint, wait) => {
-                self.start_job(request, endpoint, wait, context)
-            }
+            State::AwaitingRoutes(call, wait) => self.await_routes(call, wait, context),
+            State::Received(call, endpoint, wait) => self.start_job(call, endpoint, wait, context),
             State::Handling { wait, ticket, head } => {
                 self.await_handler(wait, ticket, head, context)
             }
@@ -302,37 +300,37 @@ impl Exchange {
 
     fn await_routes(
         &mut self,
-        mut request: Box<Request>,
+        mut call: Box<Call>,
         mut wait: Wait,
         context: &mut Context,
     ) -> State {
         let rejection = match wait.reason_to_stop(None, self.client.left(), context) {
             Some(CLIENT_GAVE_UP) => CLIENT_GAVE_UP,
-            reason => match self.arrival.route(&mut request, context) {
+            reason => match self.arrival.route(&mut call.request, context) {
                 Some(endpoint) => {
                     self.place = None;
-                    return State::Receiving(request, endpoint);
+                    return State::Receiving(call, endpoint);
                 }
                 // A server whose drain begins during start-up never gets its routes.
                 None if reason.is_some() || context.site.shutdown.must_close_after_response() => {
                     STARTING
                 }
-                None => return State::AwaitingRoutes(request, wait),
+                None => return State::AwaitingRoutes(call, wait),
             },
         };
-        self.refuse(rejection, Some(&request), context)
+        self.refuse(rejection, Some(&call.request), context)
     }
 
     fn start_job(
         &mut self,
-        request: Box<Request>,
+        call: Box<Call>,
         endpoint: EndpointId,
         wait: Wait,
         context: &mut Context,
     ) -> State {
         let site = context.site;
-        let head = wait.timeout_at.map(|_| Box::new(request.copy_head()));
-        let job = Job::Handle { request, endpoint, held: wait.held };
+        let head = wait.timeout_at.map(|_| Box::new(call.request.copy_head()));
+        let job = Job::Handle { call, endpoint, held: wait.held };
         let is_upload = site.table().limits(endpoint).upload.is_some();
         let class = Class { is_paced_by_client: is_upload, ..Class::new(endpoint.index()) };
         let limits = site.concurrency_limits(endpoint);
@@ -360,8 +358,8 @@ impl Exchange {
         {
             ticket = None;
             let is_give_up = wait.is_give_up(rejection, context.now());
-            if let Some(request) = leave_queue(queued, is_give_up, context) {
-                return self.refuse(rejection, Some(&request), context);
+            if let Some(call) = leave_queue(queued, is_give_up, context) {
+                return self.refuse(rejection, Some(&call.request), context);
             }
         }
         if wait.timeout_at.is_some_and(|at| context.is_past(Timer::Handler, at)) {
@@ -390,21 +388,20 @@ impl Exchange {
     }
 
     fn accept_response(&mut self, outcome: Outcome, context: &mut Context) -> State {
-        let (response, head, waited) = match outcome {
-            Outcome::Handled { response, head, reservation, waited } => {
-                drop(reservation);
-                (response, head, waited)
-            }
-            Outcome::NotHandled(request, rejection) => {
+        let (mut call, waited) = match outcome {
+            Outcome::Handled { call, waited } => (call, waited),
+            Outcome::NotHandled(call, rejection) => {
                 let has_limit = |it| !context.site.table().limits(it).concurrency.is_empty();
                 let rejection = match rejection {
                     QUEUE_FULL if self.arrival.endpoint.is_some_and(has_limit) => ROUTE_FULL,
                     other => other,
                 };
-                return self.refuse(rejection, Some(&request), context);
+                return self.refuse(rejection, Some(&call.request), context);
             }
             Outcome::Continued(_) => unreachable!("the job was the handler"),
         };
+        let response = call.take_response();
+        call.request.end_reservation();
         if self.arrival.method != Some(Method::HEAD) {
             let bytes = Source::weight(&response.body, self.owns_socket, context);
             self.response_weight = context.site.budget.weigh_response(bytes);
@@ -415,7 +412,7 @@ impl Exchange {
                 self.response_weight = 0;
                 CleanUp::keep_response(&mut self.clean_up, response);
                 self.remains(Ending::replaced_by(NO_MEMORY.status), None).finish(context);
-                return self.refuse(NO_MEMORY, head.as_deref(), context);
+                return self.refuse(NO_MEMORY, Some(&call.request), context);
             }
             if let Some(endpoint) = self.arrival.endpoint {
                 context.site.budget.record_overdraft(endpoint);
@@ -583,21 +580,23 @@ impl Exchange {
 
 /// Takes a handler's job out of the queue, and returns its request unless it has begun. The order in
 /// which the queue serves depends on whether clients give up.
-fn leave_queue(ticket: Ticket, is_give_up: bool, context: &mut Context) -> Option<Box<Request>> {
+fn leave_queue(ticket: Ticket, is_give_up: bool, context: &mut Context) -> Option<Box<Call>> {
     match context.withdraw(ticket, is_give_up)? {
-        Job::Handle { request, .. } => Some(request),
+        Job::Handle { call, .. } => Some(call),
         Job::Continue(_) => None,
     }
 }
 
 /// Whether a request that has just been queued can wait with no exchange. If so, its connection gets
 /// a turn when its time in the queue is over.
+#[inline]
 pub(super) fn may_stay_queued(ticket: Ticket, context: &mut Context) -> bool {
     let mut wait = Wait::new(context.now(), 0);
     !context.client().left() && wait.reason_to_stop(ticket.expires(), false, context).is_none()
 }
 
 /// The most that a request to `endpoint` may have in memory.
+#[inline]
 pub(super) fn body_limit(endpoint: EndpointId, site: &Site) -> u64 {
     site.table().limits(endpoint).body.unwrap_or(site.limits.body as u64)
 }

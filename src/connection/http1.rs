@@ -13,15 +13,16 @@ use super::arrival::{Arrival, Verdict};
 use super::closing::{LINGER_AFTER_ANSWER, LINGER_AFTER_REFUSAL};
 use super::context::{Context, Link};
 use super::exchange::{Exchange, Need, body_limit, may_stay_queued};
-use super::job::{Job, JobId, Outcome, SMALL_BODY, small_body};
+use super::job::{Call, Job, JobId, Outcome, SMALL_BODY, small_body};
 use super::output::Output;
 use super::pipe::Pipe;
 use super::protocol::{CLOSE, CONTINUE, Protocol, Step, Upgraded, WAIT};
 use super::rejections::{BODY_STALLED, NO_MEMORY, STOPPING};
 use super::source::Part;
+use super::spares::Spares;
 use super::summary::Summary;
 use super::timers::Timer;
-use crate::app::{Head, Rejection, Request, Response};
+use crate::app::{Head, Rejection, Response};
 use crate::http1::{Codec, Encoder, Piece, ResponseContext};
 use crate::lifecycle::WorkKind;
 use crate::os::Past;
@@ -66,27 +67,29 @@ struct Waiting {
 
 impl Protocol for Http1 {
     fn step(&mut self, context: &mut Context) -> Step {
-        match std::mem::take(&mut self.serving) {
-            Serving::Nothing => self.await_head(context),
-            Serving::Waiting(waiting) => self.serve(waiting, context),
-            // Something has come before the outcome: an event, a timer, a drain or a take-over.
-            Serving::Straight(id, arrival, ticket) => {
-                let exchange =
-                    Exchange::resume(id, arrival, ticket, self.codec.buffered(), context);
-                self.serve(Waiting::new(exchange), context)
-            }
+        if let Serving::Nothing = self.serving {
+            return self.await_head(context);
         }
+        // On the straight path, something has come before the outcome: an event, a timer, a drain or
+        // a take-over.
+        self.take_waiting(context).map_or(CONTINUE, |waiting| self.serve(waiting, context))
     }
 
     fn deliver(&mut self, _: JobId, outcome: Outcome, context: &mut Context) {
-        if let (Serving::Straight(_, arrival, _), Outcome::Handled { response, waited, .. }) =
+        if let (Serving::Straight(_, arrival, _), Outcome::Handled { call, waited }) =
             (&mut self.serving, &outcome)
+            && let Some(response) = &call.response
             && let Some(body) = small_body(response).filter(|_| !response.has_end_callbacks())
         {
             arrival.record_answer(response.status(), *waited, context.client(), context);
             arrival.end_traffic(context);
             self.serving = Serving::Nothing;
-            self.write_head(response, context).data(body, self.output.buffer());
+            if !self.write_head(response, context).is_complete() {
+                self.output.buffer().extend_from_slice(body);
+            }
+            if let Outcome::Handled { call, .. } = outcome {
+                context.spares().keep_call(call);
+            }
         } else if let Some(mut waiting) = self.take_waiting(context) {
             waiting.exchange.deliver(outcome, context);
             self.serving = Serving::Waiting(waiting);
@@ -123,7 +126,31 @@ impl Protocol for Http1 {
     fn evictable_since(&self, link: &Link) -> Option<Instant> {
         let is_between_requests =
             matches!(self.serving, Serving::Nothing) && self.output.is_empty();
-        Some(waiting_since(link).filter(|_| is_between_requests)? + TIME_FOR_HEAD)
+        Idle::evictable_since(link).filter(|_| is_between_requests)
+    }
+}
+
+/// All that is left of HTTP/1 on a connection that waits for a request. The rest is among the
+/// [`Spares`] meanwhile, so an idle connection takes little memory.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Idle {
+    has_answered: bool,
+}
+
+impl Idle {
+    #[inline]
+    pub fn wake(self, spares: &mut Spares) -> Box<Http1> {
+        let mut http1 = spares.http1();
+        http1.codec.reuse(self.has_answered);
+        http1
+    }
+
+    pub fn summary(link: &Link) -> Summary {
+        link.summary_between_requests(false, waiting_since(link).unwrap_or(link.opened()))
+    }
+
+    pub fn evictable_since(link: &Link) -> Option<Instant> {
+        Some(waiting_since(link)? + TIME_FOR_HEAD)
     }
 }
 
@@ -134,6 +161,16 @@ fn waiting_since(link: &Link) -> Option<Instant> {
 
 /// Requests.
 impl Http1 {
+    /// What the connection needs to remember, if nothing more than that is under way.
+    #[inline]
+    pub fn as_idle(&self) -> Option<Idle> {
+        let holds_nothing = matches!(self.serving, Serving::Nothing)
+            && self.codec.is_at_rest()
+            && self.output.is_empty()
+            && self.output.capacity() == 0;
+        holds_nothing.then_some(Idle { has_answered: self.codec.has_answered() })
+    }
+
     /// Refuses a request that is never parsed, and then closes.
     pub fn refusing(rejection: Rejection, received: &[u8], context: &mut Context) -> Box<Self> {
         let mut http1 = Box::<Self>::default();
@@ -156,12 +193,19 @@ impl Http1 {
         if context.site.must_stop_accepting() {
             self.hand_over(context)?;
         }
-        let rejection = match self.codec.head() {
-            Ok(Some(head)) => return self.begin_request(head, context),
-            Ok(None) if self.codec.is_idle() => return self.await_request(context),
-            Ok(None) => match self.await_input(false, context)? {
+        if self.codec.is_idle() {
+            return self.await_request(context);
+        }
+        let mut call = context.spares().call();
+        let parsed = self.codec.head(call.request.head_mut());
+        if parsed == Ok(true) {
+            return self.begin_request(call, context);
+        }
+        context.spares().keep_call(call);
+        let rejection = match parsed {
+            Ok(_) => match self.await_input(false, context)? {
                 // The last line has not been parsed yet, and may show a better cause.
-                Some(CUT) => self.codec.head().err().unwrap_or(CUT),
+                Some(CUT) => self.codec.head(&mut Head::default()).err().unwrap_or(CUT),
                 Some(rejection) => rejection,
                 None => return CONTINUE,
             },
@@ -176,15 +220,16 @@ impl Http1 {
         CONTINUE
     }
 
-    fn begin_request(&mut self, head: Head, context: &mut Context) -> Step {
+    fn begin_request(&mut self, mut call: Box<Call>, context: &mut Context) -> Step {
+        let request = &mut call.request;
         context.link.timers.stop_all();
-        let mut request = Box::new(Request::new(head, Some(context.client().clone())));
+        request.set_peer(context.client().clone());
         let (site, held) = (context.site, self.codec.buffered());
         if !context.may_hold(held) {
-            self.wait_with(Exchange::refusing(NO_MEMORY, Some(&request), context));
+            self.wait_with(Exchange::refusing(NO_MEMORY, Some(request), context));
             return CONTINUE;
         }
-        let (arrival, verdict) = Arrival::admit(&mut request, context);
+        let (arrival, verdict) = Arrival::admit(request, context);
         if let Verdict::Routed(endpoint) = verdict
             && site.table().limits(endpoint).never_make_a_request_wait()
             && !site.is_admin()
@@ -192,7 +237,7 @@ impl Http1 {
         {
             request.set_body(body);
             let id = context.new_job_id().on_route(endpoint);
-            let (job, class) = (Job::Handle { request, endpoint, held }, Class::new(id.route));
+            let (job, class) = (Job::Handle { call, endpoint, held }, Class::new(id.route));
             let ticket = context.start_job(id, job, class);
             self.serving = Serving::Straight(id, arrival, ticket);
             return match ticket {
@@ -200,7 +245,7 @@ impl Http1 {
                 _ => self.wait_for_job(context),
             };
         }
-        self.wait_with(Exchange::begin(request, arrival, verdict, context));
+        self.wait_with(Exchange::begin(call, arrival, verdict, context));
         CONTINUE
     }
 

@@ -9,14 +9,14 @@ use http::Method;
 use super::rejections::{CLIENT_GAVE_UP, NO_MEMORY, QUEUE_FULL, STOPPING};
 use super::site::Site;
 use crate::app::{
-    Body, EndpointId, FileBody, Peer, Rejection, Request, Reservation, Response,
-    drop_catching_panic,
+    Body, EndpointId, FileBody, Peer, Rejection, Request, Response, drop_catching_panic,
 };
 
 /// Up to this size, a body is copied behind its head, and pipelined responses share a write.
 pub(crate) const SMALL_BODY: usize = 16 << 10;
 
-/// After a wait this long, it is worth a system call to ask whether the client is still there.
+/// After a wait this long, a request with an effect is worth a system call, to ask whether its client
+/// is still there.
 const LONG_WAIT: Duration = Duration::from_micros(500);
 
 /// Tells which part of a connection a job belongs to. Later ids compare as greater.
@@ -37,10 +37,27 @@ impl JobId {
     }
 }
 
+/// A request on its way to its handler, and the response on its way back. Only this box is moved.
+pub(crate) struct Call {
+    /// Once there is a response, it has been [stripped](Request::strip).
+    pub request: Request,
+    pub(super) response: Option<Response>,
+}
+
+impl Call {
+    pub(super) fn new(request: Request) -> Box<Self> {
+        Box::new(Self { request, response: None })
+    }
+
+    pub(super) fn take_response(&mut self) -> Response {
+        self.response.take().expect("a call that was handled has its response")
+    }
+}
+
 pub(crate) enum Job {
     /// Runs the middleware and the handler.
     Handle {
-        request: Box<Request>,
+        call: Box<Call>,
         endpoint: EndpointId,
         /// The memory that the request is charged.
         held: usize,
@@ -50,17 +67,12 @@ pub(crate) enum Job {
 
 pub(crate) enum Outcome {
     Handled {
-        response: Response,
-        /// A copy of the head, if the response may have to be replaced by a refusal.
-        head: Option<Box<Request>>,
-        /// What the request's decoded body was charged. It stands in for the response, which may be
-        /// as large, until the connection has charged that.
-        reservation: Option<Box<dyn Reservation>>,
+        call: Box<Call>,
         /// How long the job was in the queue.
         waited: Duration,
     },
     /// The handler did not run, for this reason.
-    NotHandled(Box<Request>, Rejection),
+    NotHandled(Box<Call>, Rejection),
     Continued(Box<dyn Continuation>),
 }
 
@@ -90,13 +102,16 @@ impl Outcome {
 }
 
 impl Job {
+    #[inline]
     pub(super) fn run(self, site: &Site, waited: Duration) -> Outcome {
         match self {
-            Self::Handle { request, endpoint, held } => {
-                match reason_not_to_handle(&request, endpoint, held, site, waited) {
-                    Some(rejection) => Outcome::NotHandled(request, rejection),
-                    None => handle(request, endpoint, site, waited),
+            Self::Handle { mut call, endpoint, held } => {
+                let refusal = reason_not_to_handle(&call.request, endpoint, held, site, waited);
+                if let Some(rejection) = refusal {
+                    return Outcome::NotHandled(call, rejection);
                 }
+                handle(&mut call, endpoint, site);
+                Outcome::Handled { call, waited }
             }
             Self::Continue(mut work) => {
                 work.run(site);
@@ -116,11 +131,12 @@ impl Job {
 
     /// The outcome of a job for which the queue has no room.
     pub(super) fn refuse(self) -> Outcome {
-        let Self::Handle { request, .. } = self else { unreachable!("only new work is refused") };
-        Outcome::NotHandled(request, QUEUE_FULL)
+        let Self::Handle { call, .. } = self else { unreachable!("only new work is refused") };
+        Outcome::NotHandled(call, QUEUE_FULL)
     }
 }
 
+#[inline]
 fn reason_not_to_handle(
     request: &Request,
     endpoint: EndpointId,
@@ -128,14 +144,16 @@ fn reason_not_to_handle(
     site: &Site,
     waited: Duration,
 ) -> Option<Rejection> {
-    let is_gone =
-        |peer: &dyn Peer| peer.is_unreachable() || (waited >= LONG_WAIT && peer.was_reset());
+    let has_effect = !request.method().is_safe();
+    let is_gone = |peer: &dyn Peer| {
+        peer.is_unreachable() || (has_effect && waited >= LONG_WAIT && peer.was_reset())
+    };
     if request.peer().is_some_and(is_gone) {
         // The client would get no answer, so its request must have no effect.
         Some(CLIENT_GAVE_UP)
     } else if !site.may_start_handler() {
         Some(STOPPING)
-    } else if !request.method().is_safe() && site.budget.is_overdrawn_by(endpoint, held) {
+    } else if has_effect && site.budget.is_overdrawn_by(endpoint, held) {
         // The response to such a request can't be withheld once its handler has run.
         Some(NO_MEMORY)
     } else {
@@ -143,23 +161,21 @@ fn reason_not_to_handle(
     }
 }
 
-fn handle(
-    mut request: Box<Request>,
-    endpoint: EndpointId,
-    site: &Site,
-    waited: Duration,
-) -> Outcome {
-    let mut response = site.table().run(endpoint, &mut request);
-    if request.method() != Method::HEAD {
-        load_small_body(&mut response.body);
+#[inline]
+fn handle(Call { request, response }: &mut Call, endpoint: EndpointId, site: &Site) {
+    let response = response.insert(site.table().run(endpoint, request));
+    if small_body(response).is_none() {
+        if request.method() != Method::HEAD {
+            load_small_body(&mut response.body);
+        }
+        // A response that takes memory may have to be replaced by a refusal.
+        request.keep_id();
     }
-    let head = small_body(&response).is_none().then(|| Box::new(request.copy_head()));
-    let reservation = request.take_reservation();
-    drop_catching_panic("an extension of a request", request);
-    Outcome::Handled { response, head, reservation, waited }
+    request.strip();
 }
 
 /// The body, if it is small and dropping it runs none of the user's code.
+#[inline]
 pub(super) fn small_body(response: &Response) -> Option<&[u8]> {
     match &response.body {
         Body::Whole(body) if body.len() <= SMALL_BODY => Some(body),

@@ -33,6 +33,7 @@ mod remains;
 mod schedule;
 mod site;
 mod source;
+mod spares;
 pub(crate) mod spread;
 mod subscribers;
 mod summary;

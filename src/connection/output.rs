@@ -32,6 +32,7 @@ pub(crate) struct Output {
 
 impl Output {
     /// The buffer to append to. Nothing may be appended while there is a tail.
+    #[inline]
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         if self.bytes.capacity() == 0 {
             self.bytes = SPARE.take();
@@ -75,7 +76,11 @@ impl Output {
             };
             self.written += length;
         }
-        let mut emptied = std::mem::take(self).bytes;
+        if !self.tail.is_empty() {
+            self.tail = Bytes::new();
+        }
+        self.written = 0;
+        let mut emptied = std::mem::take(&mut self.bytes);
         if (1..=LARGEST_RECYCLED).contains(&emptied.capacity()) {
             emptied.clear();
             SPARE.set(emptied);

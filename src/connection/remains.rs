@@ -109,7 +109,8 @@ impl Leftover for Remains {
         match outcome {
             None if self.job.is_some() => return Some(self),
             None | Some(Outcome::NotHandled(..)) => {}
-            Some(Outcome::Handled { response, waited, .. }) => {
+            Some(Outcome::Handled { mut call, waited }) => {
+                let response = call.take_response();
                 // A refusal in its place has been counted already.
                 if self.ending.replacement().is_none() {
                     self.arrival.record_answer(response.status(), waited, &self.client, context);

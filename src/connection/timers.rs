@@ -74,6 +74,7 @@ struct Running {
 impl Timers {
     /// Whether `timeout` has passed with too little progress. `moved` is a running total of bytes.
     /// A timer that has expired is stopped.
+    #[inline]
     pub fn has_stalled(
         &mut self,
         timer: Timer,
@@ -96,6 +97,7 @@ impl Timers {
     }
 
     /// Asks for a turn at `due`, for a time that is worked out elsewhere. Of several, the earliest counts.
+    #[inline]
     pub fn wake_at(&mut self, timer: Timer, due: Instant, now: Instant) {
         let running = self.start(timer, 0, now);
         if !std::mem::replace(&mut running.was_asked_about, true) || due < running.due {
@@ -132,10 +134,12 @@ impl Timers {
     }
 
     /// Stops the timers that nobody has asked about since the last call.
+    #[inline]
     pub fn begin_wait(&mut self) {
         self.running.retain_mut(|running| std::mem::take(&mut running.was_asked_about));
     }
 
+    #[inline]
     pub fn next_deadline(&self) -> Option<Instant> {
         self.running.iter().map(|running| running.due).min()
     }

@@ -10,7 +10,7 @@
 //! stays alive after a response only if the request was read to its end. So the bytes that follow a
 //! rejected or an unread body are never taken for a request.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use http::{Method, Version};
 
 use super::encode::{self, Encoder, ResponseMode};
@@ -24,7 +24,7 @@ use crate::app::{Head, Rejection, Response};
 #[derive(Debug, Default)]
 pub(crate) struct Codec {
     input: Input,
-    /// How many bytes have been received in all.
+    /// A running total of the bytes received. Only differences mean anything.
     received: u64,
     input_ended: bool,
     state: ParseState,
@@ -77,12 +77,27 @@ impl Codec {
         codec
     }
 
+    /// Whether it holds nothing, and knows no more of its connection than [`Self::has_answered`].
+    #[inline]
+    pub fn is_at_rest(&self) -> bool {
+        self.is_idle()
+            && self.input.allocated() == 0
+            && !self.input_ended
+            && self.last_batch_end.is_none()
+    }
+
+    /// Has a codec that [is at rest](Self::is_at_rest) go on with another connection.
+    pub fn reuse(&mut self, has_answered: bool) {
+        self.has_answered = has_answered;
+    }
+
     /// Between two requests, all that has come of the next ones.
     pub fn unparsed(&self) -> &[u8] {
         &self.input.bytes
     }
 
     /// Takes bytes from the client. An empty slice means that its input has ended.
+    #[inline]
     pub fn receive(&mut self, bytes: &[u8]) {
         self.input_ended |= bytes.is_empty();
         self.received += bytes.len() as u64;
@@ -90,6 +105,7 @@ impl Codec {
         self.leave_idle_if_a_request_has_begun();
     }
 
+    #[inline(always)]
     fn leave_idle_if_a_request_has_begun(&mut self) {
         if self.is_idle() {
             self.input.skip_blank_lines();
@@ -105,28 +121,31 @@ impl Codec {
         }
     }
 
-    /// Returns the next head, if all of it has come. Follow it with `expect_body` or `respond`.
+    /// Overwrites `head` with the next one, and returns whether all of that has come. If so, follow
+    /// it with `expect_body` or `respond`.
     #[inline]
-    pub fn head(&mut self) -> Result<Option<Head>, Rejection> {
-        let ParseState::Head { searched } = &mut self.state else { return Ok(None) };
+    pub fn head(&mut self, head: &mut Head) -> Result<bool, Rejection> {
+        let ParseState::Head { searched } = &mut self.state else { return Ok(false) };
         let input = &mut self.input.bytes;
         // Parsing once for each line keeps a head that comes a byte at a time from costing n².
         let from = std::mem::replace(searched, input.len());
         let may_grow = input.len() < MAX_HEAD && !self.input_ended;
         if from > 0 && may_grow && !input[from..].contains(&b'\n') {
-            return Ok(None);
+            return Ok(false);
         }
-        let head_only = input.starts_with(b"HEAD ");
-        let parsed = head::parse(input).inspect_err(|_| self.open_unreadable(head_only))?;
-        let Some(ParsedHead { head, body, keep_alive, expects_continue }) = parsed else {
-            return Ok(None);
+        let parsed = head::parse(input, head).inspect_err(|_| self.open_unreadable())?;
+        let Some(ParsedHead { length, body, keep_alive, expects_continue }) = parsed else {
+            return Ok(false);
         };
+        if length == self.input.bytes.len() {
+            self.input.free();
+        } else {
+            self.input.bytes.advance(length);
+        }
         let head_only = head.method == Method::HEAD;
         let mode = ResponseMode { version: head.version, head_only, keep_alive };
-        // The target may be copied twice: to escape it, and to normalise it.
-        let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
-        self.open(mode, body, expects_continue, self.input.allocated() + 2 * target);
-        Ok(Some(head))
+        self.open(mode, body, expects_continue, head.memory());
+        Ok(true)
     }
 
     /// Call this when `head` has failed. If that is because the connection opens with the preface of
@@ -148,7 +167,8 @@ impl Codec {
     }
 
     /// Opens a request for a head that could not be read, so that it can be answered.
-    fn open_unreadable(&mut self, head_only: bool) {
+    fn open_unreadable(&mut self) {
+        let head_only = self.input.bytes.starts_with(b"HEAD ");
         let mode = ResponseMode { version: Version::HTTP_11, head_only, keep_alive: false };
         self.open(mode, Decoder::Length { left: u64::MAX }, false, 0);
     }
@@ -173,6 +193,7 @@ impl Codec {
 
     /// Returns the body if all of it has come with the head, and it has at most `limit` bytes. Otherwise
     /// nothing changes.
+    #[inline]
     pub fn take_whole_body(&mut self, limit: u64) -> Option<Bytes> {
         let limit = limit.min(self.input.bytes.len() as u64);
         match self.open_request()?.decoder {
@@ -243,6 +264,7 @@ impl Codec {
     }
 
     /// Writes the head of the response to the open request, or to a head that never came whole.
+    #[inline]
     pub fn respond(
         &mut self,
         response: &Response,
@@ -250,7 +272,7 @@ impl Codec {
         out: &mut Vec<u8>,
     ) -> Encoder {
         if self.open_request().is_none() {
-            self.open_unreadable(self.input.bytes.starts_with(b"HEAD "));
+            self.open_unreadable();
         }
         let ParseState::Body(OpenRequest { mut mode, decoder, .. }) =
             std::mem::take(&mut self.state)
@@ -311,7 +333,7 @@ impl Codec {
         self.has_answered
     }
 
-    /// How many bytes have been received in all.
+    /// A running total of the bytes received.
     pub fn received(&self) -> u64 {
         self.received
     }

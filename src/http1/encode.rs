@@ -30,6 +30,7 @@ pub(crate) enum Encoder {
 }
 
 /// Writes the head. Clears `mode.keep_alive` if the connection has to close after this response.
+#[inline]
 pub(super) fn head(
     response: &Response,
     mode: &mut ResponseMode,
@@ -47,16 +48,16 @@ pub(super) fn head(
     let encoder = match (response.status(), length) {
         (StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED, _) => Encoder::Bodiless,
         (StatusCode::RESET_CONTENT, _) => {
-            field("content-length", b"0", out);
+            field("content-length: ", b"0", out);
             Encoder::Bodiless
         }
         (_, Some(left)) => {
-            field("content-length", itoa::Buffer::new().format(left).as_bytes(), out);
+            field("content-length: ", itoa::Buffer::new().format(left).as_bytes(), out);
             Encoder::Length { left }
         }
         (_, None) if mode.version == Version::HTTP_10 => Encoder::UntilClose,
         (_, None) => {
-            field("transfer-encoding", b"chunked", out);
+            field("transfer-encoding: ", b"chunked", out);
             Encoder::Chunked
         }
     };
@@ -66,12 +67,12 @@ pub(super) fn head(
     let endless = response.body.is_subscription() && encoder != Encoder::Bodiless;
     mode.keep_alive &= !endless && encoder != Encoder::UntilClose;
     if is_leaving {
-        field("ReadOnly", b"true", out);
+        field("ReadOnly: ", b"true", out);
     }
     if !mode.keep_alive {
-        field("Connection", b"close", out);
+        field("Connection: ", b"close", out);
     } else if mode.version == Version::HTTP_10 {
-        field("Connection", b"keep-alive", out);
+        field("Connection: ", b"keep-alive", out);
     }
     out.extend_from_slice(b"\r\n");
     encoder
@@ -80,7 +81,7 @@ pub(super) fn head(
 /// Writes the head of a 101, after which the connection no longer speaks HTTP.
 pub(super) fn switching_head(response: &Response, date: &str, out: &mut Vec<u8>) {
     start_head(response, date, out);
-    field("Connection", b"Upgrade", out);
+    field("Connection: ", b"Upgrade", out);
     out.extend_from_slice(b"\r\n");
 }
 
@@ -99,7 +100,7 @@ fn start_head(response: &Response, date: &str, out: &mut Vec<u8>) -> bool {
 
     let headers = response.header_map();
     if let (None, Some(content_type)) = (headers, response.content_type) {
-        field("content-type", content_type.as_bytes(), out);
+        field("content-type: ", content_type.as_bytes(), out);
     }
     let mut dated = false;
     for (name, value) in headers.into_iter().flatten() {
@@ -107,11 +108,12 @@ fn start_head(response: &Response, date: &str, out: &mut Vec<u8>) -> bool {
         if name == CONNECTION {
             asks_to_close |= lists(value.as_bytes(), "close");
         } else if name != CONTENT_LENGTH && name != TRANSFER_ENCODING && name != "keep-alive" {
-            field(name.as_str(), value.as_bytes().trim_ascii(), out);
+            out.extend_from_slice(name.as_str().as_bytes());
+            field(": ", value.as_bytes().trim_ascii(), out);
         }
     }
     if !dated {
-        field("date", date.as_bytes(), out);
+        field("date: ", date.as_bytes(), out);
     }
     asks_to_close
 }
@@ -127,10 +129,10 @@ pub(crate) fn asks_to_close(response: &Response) -> bool {
     values.into_iter().flatten().any(|value| lists(value.as_bytes(), "close"))
 }
 
+/// Writes a line, of which `start` is all that comes before the value.
 #[inline(always)]
-fn field(name: &str, value: &[u8], out: &mut Vec<u8>) {
-    out.extend_from_slice(name.as_bytes());
-    out.extend_from_slice(b": ");
+fn field(start: &str, value: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(start.as_bytes());
     out.extend_from_slice(value);
     out.extend_from_slice(b"\r\n");
 }

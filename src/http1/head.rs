@@ -1,22 +1,21 @@
 //! The request line and the fields: RFC 9112 §2 to §5.
 
-use std::borrow::Cow;
 use std::mem::MaybeUninit;
 
-use bytes::{Buf, Bytes, BytesMut};
 use http::{Method, StatusCode, Uri, Version};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::framing::{Decoder, Lengths};
 use super::syntax::{MAX_HEAD, list, lists};
-use crate::app::{Fields, Head, MAX_FIELDS, Rejection};
+use crate::app::{Fields, Head, MAX_FIELDS, Rejection, Target};
 
 /// No URI may hold these or UTF-8, but clients send them unescaped, so the server escapes them.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`');
 
-/// The bytes of a host's name, and those of a path and query that need no closer look.
+/// The bytes of a host's name, and those of a path and of a query that need no closer look.
 const IN_HOST: [bool; 256] = alphanumeric_and(b"-._~%!$&'()*+,;=");
-const IN_PATH: [bool; 256] = alphanumeric_and(b"-._~%!$&'()*+,;=:@/?");
+const IN_PATH: [bool; 256] = alphanumeric_and(b"-._~!$&'()*+,;=:@/");
+const IN_QUERY: [bool; 256] = alphanumeric_and(b"-._~%!$&'()*+,;=:@/?");
 
 const fn alphanumeric_and(mut others: &[u8]) -> [bool; 256] {
     let (mut set, mut byte) = ([false; 256], 0);
@@ -30,21 +29,24 @@ const fn alphanumeric_and(mut others: &[u8]) -> [bool; 256] {
     set
 }
 
+/// The most that a `Uri` holds.
+const LONGEST_URI: usize = u16::MAX as usize - 1;
+
 const BAD_TARGET: Rejection = Rejection::malformed("the request target is not a valid path or URL");
 const LONG_TARGET: Rejection =
     Rejection::new(StatusCode::URI_TOO_LONG, "the request target is over 64 KiB");
 
-/// A head, and what it means for the connection.
+/// What a head means for the connection.
 pub(super) struct ParsedHead {
-    pub head: Head,
+    pub length: usize,
     pub body: Decoder,
     pub keep_alive: bool,
     pub expects_continue: bool,
 }
 
-/// Takes a head off the front of `input`, if a whole one is there.
+/// Overwrites `head` with the one at the front of `input`, if a whole one is there.
 #[inline]
-pub(super) fn parse(input: &mut BytesMut) -> Result<Option<ParsedHead>, Rejection> {
+pub(super) fn parse(input: &[u8], head: &mut Head) -> Result<Option<ParsedHead>, Rejection> {
     let seen = &input[..input.len().min(MAX_HEAD)];
     let mut slots = [const { MaybeUninit::uninit() }; MAX_FIELDS];
     let mut request = httparse::Request::new(&mut []);
@@ -56,15 +58,17 @@ pub(super) fn parse(input: &mut BytesMut) -> Result<Option<ParsedHead>, Rejectio
         Err(error) => return Err(diagnose(error, seen, &request)),
     };
     let (name, target) = (request.method.unwrap_or_default(), request.path.unwrap_or_default());
-    let target = name.len() + 1..name.len() + 1 + target.len();
-    let first_field = target.end + " HTTP/1.1\r\n".len();
+    let first_field = name.len() + " ".len() + target.len() + " HTTP/1.1\r\n".len();
+    let Fields { text, starts } = &mut head.fields;
+    starts.clear();
+    starts.reserve(request.headers.len());
 
     // httparse lets a bare LF end a line, where a proxy may see the middle of a value.
-    let (mut fields, mut ends_in_crlf) = (Fields::default(), seen[..length].ends_with(b"\r\n\r\n"));
+    let mut ends_in_crlf = seen[..length].ends_with(b"\r\n\r\n");
     for field in request.headers.iter() {
         let start = field.name.as_ptr().addr() - seen.as_ptr().addr();
         ends_in_crlf &= seen[..start].ends_with(b"\r\n");
-        fields.push_line(start.saturating_sub(first_field));
+        starts.push(start.saturating_sub(first_field) as u16);
     }
     if !ends_in_crlf {
         return Err(Rejection::malformed("a line of the head ends in a bare LF; end it with CRLF"));
@@ -74,11 +78,12 @@ pub(super) fn parse(input: &mut BytesMut) -> Result<Option<ParsedHead>, Rejectio
     let version = if request.version == Some(0) { Version::HTTP_10 } else { Version::HTTP_11 };
     let control = ControlFields::read(request.headers, version)?;
 
-    fields.text = input.split_to(length).freeze();
-    let uri = uri(&method, fields.text.slice(target))?;
-    fields.text.advance(first_field);
+    text.clear();
+    text.extend_from_slice(&seen[first_field..length]);
+    read_target(&method, target, &mut head.target)?;
+    (head.method, head.version) = (method, version);
     Ok(Some(ParsedHead {
-        head: Head { method, uri, version, fields },
+        length,
         body: control.lengths.decoder(version)?,
         keep_alive: !control.close && (version == Version::HTTP_11 || control.keep_alive),
         expects_continue: control.expects_continue,
@@ -126,20 +131,39 @@ fn names_a_version(input: &[u8]) -> bool {
 }
 
 /// RFC 9112 §3.2: a path, an absolute URL, or `*` for OPTIONS.
-pub(crate) fn uri(method: &Method, target: Bytes) -> Result<Uri, Rejection> {
+#[inline]
+pub(crate) fn read_target(
+    method: &Method,
+    text: &str,
+    target: &mut Target,
+) -> Result<(), Rejection> {
     if method == Method::CONNECT {
         return Err(Rejection::new(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported"));
     }
-    if target.starts_with(b"/") && target.iter().all(|&byte| IN_PATH[usize::from(byte)]) {
-        return Uri::from_maybe_shared(target).or(Err(BAD_TARGET));
-    }
-    let text = str::from_utf8(&target).ok().filter(|text| !text.contains('#')).ok_or(BAD_TARGET)?;
-    let is_path = text.starts_with('/') || (text == "*" && method == Method::OPTIONS);
-    let uri = match utf8_percent_encode(text, ESCAPED).into() {
-        Cow::Borrowed(_) => Uri::from_maybe_shared(target),
-        Cow::Owned(escaped) if escaped.len() >= MAX_HEAD - 1 => return Err(LONG_TARGET),
-        Cow::Owned(escaped) => Uri::try_from(escaped),
+    let path_length = text.bytes().take_while(|&byte| IN_PATH[usize::from(byte)]).count();
+    let is_plain = match &text.as_bytes()[path_length..] {
+        [] => true,
+        [b'?', query @ ..] => query.iter().all(|&byte| IN_QUERY[usize::from(byte)]),
+        _ => false,
     };
+    if is_plain && text.starts_with('/') && text.len() <= LONGEST_URI {
+        target.set_plain(text, path_length);
+    } else {
+        target.set_uri(uri(method, text)?);
+    }
+    Ok(())
+}
+
+fn uri(method: &Method, text: &str) -> Result<Uri, Rejection> {
+    if text.contains('#') {
+        return Err(BAD_TARGET);
+    }
+    let is_path = text.starts_with('/') || (text == "*" && method == Method::OPTIONS);
+    let escaped = utf8_percent_encode(text, ESCAPED).to_string();
+    if escaped.len() > LONGEST_URI {
+        return Err(LONG_TARGET);
+    }
+    let uri = Uri::try_from(escaped);
     // RFC 9110 §4.2.1 and §4.2.4: an http URL has a host, and no user name.
     let is_url = |uri: &Uri| {
         matches!(uri.scheme_str(), Some("http" | "https"))
@@ -185,6 +209,7 @@ struct ControlFields {
 }
 
 impl ControlFields {
+    #[inline]
     fn read(fields: &[httparse::Header<'_>], version: Version) -> Result<Self, Rejection> {
         let mut control = Self::default();
         let mut host = None;

@@ -52,20 +52,23 @@ impl Input {
     }
 
     /// Discards what is left, and gives up the buffer.
+    #[inline]
     pub fn free(&mut self) {
+        if self.allocated == 0 {
+            return;
+        }
         let mut freed = std::mem::take(self);
-        if (1..=LARGEST_RECYCLED).contains(&freed.allocated) {
+        if freed.allocated <= LARGEST_RECYCLED {
             freed.bytes.clear();
             SPARE.set(Some(freed));
         }
     }
 
     /// RFC 9112 §2.2: some clients send a CRLF after a body. A bare CR is not a blank line.
+    #[inline]
     pub fn skip_blank_lines(&mut self) {
-        let mut rest = &self.bytes[..];
-        while let [b'\n', after @ ..] | [b'\r', b'\n', after @ ..] = rest {
-            rest = after;
+        while let [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] = &self.bytes[..] {
+            self.bytes.advance(self.bytes.len() - rest.len());
         }
-        self.bytes.advance(self.bytes.len() - rest.len());
     }
 }

@@ -17,6 +17,6 @@ pub(crate) use piece::{Piece, TOO_LARGE};
 // What a message means is the same in every version of HTTP (RFC 9110).
 pub(crate) use {
     encode::{asks_to_close, stated_length},
-    head::{expects_continue, is_host, uri},
+    head::{expects_continue, is_host, read_target},
     syntax::MAX_HEAD,
 };

@@ -2,13 +2,12 @@
 
 use std::task::{Context, Poll, Waker};
 
-use bytes::Bytes;
 use h2::RecvStream;
 use http::header::{CONTENT_LENGTH, COOKIE, EXPECT, HOST};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode, Version};
 
-use crate::app::{Fields, Head, MAX_FIELDS, Rejection};
+use crate::app::{Fields, Head, MAX_FIELDS, Rejection, Target};
 use crate::http1::{self, MAX_HEAD, TOO_LARGE};
 
 const CUT: Rejection = Rejection::malformed("the stream was reset in the middle of a request");
@@ -29,10 +28,10 @@ pub(super) fn split(request: http::Request<RecvStream>) -> (Result<Head, Rejecti
     (head, body)
 }
 
-/// Copies the head into one allocation. What h2 gives may keep a far larger buffer alive.
+/// Copies the head. What h2 gives may keep a far larger buffer alive.
 fn head(parts: Parts, expects_continue: &mut bool) -> Result<Head, Rejection> {
     let Parts { method, uri, headers, .. } = &parts;
-    let target = uri.path_and_query().map_or("", |target| target.as_str());
+    let path = uri.path_and_query().map_or("", |target| target.as_str());
     let authority = uri.authority().map(|authority| authority.as_str().as_bytes());
     // There may be neither, as in HTTP/1.0 (RFC 9113 §8.3.1). HAProxy's health checks are like that.
     let host = authority.or_else(|| headers.get(HOST).map(HeaderValue::as_bytes));
@@ -40,14 +39,14 @@ fn head(parts: Parts, expects_continue: &mut bool) -> Result<Head, Rejection> {
     let line_length = |name: &str, value: &[u8]| name.len() + value.len() + ": \r\n".len();
     let others = headers.iter().map(|(name, value)| line_length(name.as_str(), value.as_bytes()));
     let host_length = host.map_or(0, |host| line_length("host", host));
-    let length = target.len() + host_length + others.sum::<usize>() + "\r\n".len();
-    let mut text = Vec::with_capacity(length);
-    text.extend_from_slice(target.as_bytes());
+    let length = host_length + others.sum::<usize>() + "\r\n".len();
+    let mut fields =
+        Fields { text: Vec::with_capacity(length), starts: Vec::with_capacity(headers.len() + 1) };
     if let Some(host) = host {
-        push_field("host", host, &mut text);
+        push_field("host", host, &mut fields);
     }
 
-    let (mut count, mut hosts, mut has_cookie) = (usize::from(host.is_some()), 0, false);
+    let (mut hosts, mut has_cookie) = (0, false);
     // The values of one name follow each other.
     for (name, value) in headers {
         let value = value.as_bytes();
@@ -55,6 +54,7 @@ fn head(parts: Parts, expects_continue: &mut bool) -> Result<Head, Rejection> {
             hosts += 1;
         } else if name == COOKIE && std::mem::replace(&mut has_cookie, true) {
             // RFC 9113 §8.2.3: a client may send each cookie as a field of its own.
+            let text = &mut fields.text;
             text.truncate(text.len() - "\r\n".len());
             text.extend([b"; ", value, b"\r\n"].into_iter().flatten());
         } else if name.as_str().contains('"') {
@@ -62,16 +62,15 @@ fn head(parts: Parts, expects_continue: &mut bool) -> Result<Head, Rejection> {
             return Err(Rejection::malformed("a field has a bad character in its name"));
         } else {
             *expects_continue |= name == EXPECT && http1::expects_continue(value)?;
-            push_field(name.as_str(), value, &mut text);
-            count += 1;
+            push_field(name.as_str(), value, &mut fields);
         }
     }
-    text.extend_from_slice(b"\r\n");
+    fields.text.extend_from_slice(b"\r\n");
 
     let too_large = |cause| Err(Rejection::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, cause));
-    if text.len() > MAX_HEAD {
+    if path.len() + fields.text.len() > MAX_HEAD {
         return too_large("the request head is over 64 KiB");
-    } else if count > MAX_FIELDS {
+    } else if fields.starts.len() > MAX_FIELDS {
         return too_large("the request head has over 100 fields");
     } else if hosts > 1 {
         return Err(Rejection::malformed("there is more than one Host field"));
@@ -79,21 +78,17 @@ fn head(parts: Parts, expects_continue: &mut bool) -> Result<Head, Rejection> {
         return Err(Rejection::malformed("Host is not a valid host"));
     }
 
-    let (mut fields, mut start) = (Fields::default(), 0);
-    fields.text = Bytes::from(text);
-    let uri = http1::uri(method, fields.text.split_to(target.len()))?;
-    // h2 lets no line break into a name or a value.
-    for line in fields.text.clone().split_inclusive(|&byte| byte == b'\n').take(count) {
-        fields.push_line(start);
-        start += line.len();
-    }
-    if uri.authority().is_some() {
+    let mut target = Target::default();
+    http1::read_target(method, path, &mut target)?;
+    if target.authority().is_some() {
         return Err(Rejection::malformed(":path is not a path"));
     }
-    Ok(Head { method: parts.method, uri, version: Version::HTTP_2, fields })
+    Ok(Head { method: parts.method, target, version: Version::HTTP_2, fields })
 }
 
-fn push_field(name: &str, value: &[u8], text: &mut Vec<u8>) {
+/// h2 lets no line break into a name or a value. A head whose starts overflow is refused.
+fn push_field(name: &str, value: &[u8], Fields { text, starts }: &mut Fields) {
+    starts.push(text.len() as u16);
     for part in [name.as_bytes(), b": ", value, b"\r\n"] {
         text.extend_from_slice(part);
     }

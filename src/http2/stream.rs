@@ -10,7 +10,7 @@ use super::codec::NewStream;
 use super::request::{RequestBody, UnwantedBody};
 use super::response::{Responder, ResponseContext};
 use super::shared_pace::{SharedPace, Traffic};
-use crate::app::{Body, Rejection, Response};
+use crate::app::{Body, Head, Rejection, Response};
 use crate::connection::rejections::{BODY_STALLED, NO_MEMORY, STOPPING};
 use crate::connection::{
     ALLOWANCE, Client, Context, Exchange, JobId, Need, Outcome, Pace, Part, Pipe, SMALL_BODY,
@@ -104,10 +104,7 @@ impl Stream {
         context: &mut Context,
     ) -> Self {
         let client = Arc::new(context.client().for_stream());
-        // The target may be copied twice: to escape it, and to normalise it.
-        let held_by_request = head.as_ref().map_or(0, |head| {
-            head.fields.text.len() + 3 * head.uri.path_and_query().map_or(0, |it| it.as_str().len())
-        });
+        let held_by_request = head.as_ref().map_or(0, Head::memory);
         Self {
             exchange: Exchange::for_stream(head, client.clone(), context),
             client: StreamClient(client),

@@ -50,4 +50,5 @@ pub(crate) use phase::{Cause, Phase};
 pub use queue::{QueueReceiver, QueueSender};
 pub use report::Report;
 pub(crate) use service::{Service, WorkItem, WorkKind};
+pub(crate) use traffic::ArrivalFilter;
 pub(crate) use view::ShutdownView;

@@ -1,6 +1,5 @@
 //! What all the handles of one lifecycle share, and the one lock that guards it.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
@@ -24,12 +23,7 @@ use crate::sync::{lock, wait_while};
 
 pub(super) struct Shared {
     pub timing: Timing,
-    pub created: Instant,
     pub observers: Vec<Box<dyn Observer>>,
-    /// Before a drain, the microseconds from `created` until which an arrival need not be recorded.
-    /// Senders are spread over these by their address, so that a busy one seldom hides another. They
-    /// only save taking the lock, so relaxed ordering is enough.
-    pub skip_arrivals_until: [AtomicU64; 16],
     /// Written under the lock, so that no waiter misses a change, and read without it.
     phase: AtomicPhase,
     /// No service and none of the app's code is called or dropped under this lock. So it can be
@@ -100,9 +94,7 @@ impl Shared {
         };
         Self {
             timing,
-            created: now,
             observers,
-            skip_arrivals_until: Default::default(),
             phase: AtomicPhase::default(),
             inner: Mutex::new(inner),
             changed: Condvar::new(),
@@ -117,6 +109,7 @@ impl Shared {
         self.phase.get()
     }
 
+    #[inline]
     pub fn is_draining(&self) -> bool {
         self.phase() > Phase::Ready
     }

@@ -1,11 +1,12 @@
 //! What is known of the traffic: the last ten minutes in outline, and the drain in detail.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use super::slow_requests::SlowRequests;
 
 /// Before a drain, requests that come within this time of the last recorded one count as that one.
-pub(super) const RESOLUTION: Duration = Duration::from_millis(10);
+const RESOLUTION: Duration = Duration::from_millis(10);
 
 const MINUTES: u64 = 10;
 
@@ -14,6 +15,31 @@ pub(super) const MEMORY: Duration = Duration::from_secs(MINUTES * 60);
 
 /// In random traffic, a silence of this many mean gaps comes once in e¹⁰, about 22,000, gaps.
 const MEAN_GAPS: u32 = 10;
+
+/// Lets one arrival in each [`RESOLUTION`] through for a sender. Each event loop has its own, so that
+/// a request writes nothing that loops share.
+#[derive(Default)]
+pub(crate) struct ArrivalFilter {
+    /// Senders are spread over these by their address, so that a busy one seldom hides another.
+    closed_until: [Option<Instant>; 16],
+}
+
+impl ArrivalFilter {
+    #[inline]
+    pub(super) fn passes(&mut self, peer: Option<IpAddr>, now: Instant) -> bool {
+        let last_byte = match peer {
+            Some(IpAddr::V4(address)) => address.octets()[3],
+            Some(IpAddr::V6(address)) => address.octets()[15],
+            None => 0,
+        };
+        let until = &mut self.closed_until[usize::from(last_byte) % self.closed_until.len()];
+        let passes = until.is_none_or(|until| now >= until);
+        if passes {
+            *until = Some(now + RESOLUTION);
+        }
+        passes
+    }
+}
 
 /// The evidence from which a drain decides how long to keep serving.
 #[derive(Clone, Copy, Debug, Default)]

@@ -10,7 +10,7 @@ use super::phase::{AtomicPhase, Phase, State};
 use super::plan::Plan;
 use super::shared::{Inner, Shared};
 use super::slow_requests::SLOW;
-use super::traffic::RESOLUTION;
+use super::traffic::ArrivalFilter;
 use crate::logging::warn;
 
 /// One server's view of the shutdown. Clones are cheap, and share it.
@@ -147,31 +147,32 @@ impl ShutdownView {
 /// What the server reports. Probes, watches and admin calls are not requests here.
 impl ShutdownView {
     /// The head of a request for the app has been read, even if it is then refused. `peer` is `None`
-    /// on a Unix socket. Before a drain, this writes to shared memory at most once in 10 ms for a peer.
-    pub fn request_arrived(&self, peer: Option<IpAddr>, now: Instant) {
-        let shared = &self.shared;
-        if !shared.is_draining() {
-            let micros = now.saturating_duration_since(shared.created).as_micros() as u64;
-            let last_byte = match peer {
-                Some(IpAddr::V4(address)) => address.octets()[3],
-                Some(IpAddr::V6(address)) => address.octets()[15],
-                None => 0,
-            };
-            let slots = &shared.skip_arrivals_until;
-            let skip_until = &slots[usize::from(last_byte) % slots.len()];
-            if micros < skip_until.load(Ordering::Relaxed) {
-                return;
-            }
-            skip_until.store(micros + RESOLUTION.as_micros() as u64, Ordering::Relaxed);
+    /// on a Unix socket. Before a drain, this takes the lock only for what passes the caller's `filter`.
+    #[inline]
+    pub fn request_arrived(&self, peer: Option<IpAddr>, now: Instant, filter: &mut ArrivalFilter) {
+        if self.shared.is_draining() || filter.passes(peer, now) {
+            self.record_arrival(peer, now);
         }
-        let mut inner = shared.lock();
+    }
+
+    #[cold]
+    fn record_arrival(&self, peer: Option<IpAddr>, now: Instant) {
+        let mut inner = self.shared.lock();
         inner.history.arrived(now);
         inner.checkers.senders.arrived(peer.map(|peer| peer.to_canonical()), now);
     }
 
-    /// The response to such a request has been written or given up, `took` after its arrival. Not
-    /// for endless streams. Before a drain, this writes nothing for a quick request.
-    pub fn request_ended(&self, now: Instant, took: Duration) {
+    /// The response to such a request has been written or given up. Not for endless streams.
+    /// Before a drain, this writes nothing for a quick request.
+    #[inline]
+    pub fn request_ended(&self, arrived: Instant, now: Instant) {
+        // Most requests end in the round that they came in, and comparing costs less than subtracting.
+        if now > arrived || self.shared.is_draining() {
+            self.record_end(now, now.saturating_duration_since(arrived));
+        }
+    }
+
+    fn record_end(&self, now: Instant, took: Duration) {
         if took >= SLOW || self.shared.is_draining() {
             self.shared.lock().history.ended(now, took);
         }

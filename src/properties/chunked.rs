@@ -2,7 +2,7 @@
 
 use super::tape::Tape;
 use super::wire;
-use crate::app::Rejection;
+use crate::app::{Head, Rejection};
 use crate::http1::{Codec, Encoder, Piece};
 
 /// What is encoded decodes to itself, the split changes nothing, no body passes its limit, and a
@@ -51,7 +51,7 @@ pub(super) fn dressed(parts: &[&[u8]], tape: &mut Tape) -> Vec<u8> {
 fn decode(reads: &[&[u8]], limit: u64) -> Result<Option<Vec<u8>>, Rejection> {
     let (mut http, mut body) = (Codec::default(), Vec::new());
     http.receive(b"POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n");
-    http.head()?;
+    http.head(&mut Head::default())?;
     http.expect_body(limit)?;
     for read in reads {
         http.receive(read);

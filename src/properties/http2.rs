@@ -181,8 +181,10 @@ fn echo(handled: &Arc<Mutex<Vec<Handled>>>) -> Router {
         let mut body = Vec::new();
         io::copy(&mut request.body(), &mut body)?;
         if request.version() == http::Version::HTTP_2 {
-            lock(&handled)
-                .push(Handled { uri: request.uri().clone(), fields: request.field_text().into() });
+            lock(&handled).push(Handled {
+                uri: request.uri().clone(),
+                fields: request.head().fields.text.clone(),
+            });
         }
         Ok(Response::bytes(body))
     })

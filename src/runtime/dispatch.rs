@@ -47,7 +47,7 @@ impl<T: Task> Dispatcher<T> {
                     .and_then(|result| result.map_err(|error| format!("failed: {error}")))
                     .inspect_err(|_| self.close_loop(index)),
                 Duty::Run(Started { job, id, waited }) => catch_panic(|| {
-                    let (job, receipt) = Runtime::begin_job(*job, id);
+                    let (job, receipt) = Runtime::begin_job(job, id);
                     let output = runtime.run(job, waited);
                     runtime.finish_job(receipt, output, Instant::now());
                 }),

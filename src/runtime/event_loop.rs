@@ -258,6 +258,7 @@ impl<T: Task> EventLoop<T> {
     }
 
     /// Unlocks the loop for an inline job. From here on the monitor can give the role away.
+    #[inline]
     fn begin_inline(&self, mut state: MutexGuard<'_, LoopState<T>>, round: &mut Round) {
         state.inline_job = (round.inline_task, round.inline_class);
         round.inline_sequence = self.slot().begin_job();
@@ -268,6 +269,7 @@ impl<T: Task> EventLoop<T> {
 
     /// Gives an inline job's output to its task, and goes on as [`Self::give_turns`] does. If the role
     /// has been lost, the caller must call [`Self::finish_without_role`] instead.
+    #[inline]
     pub(super) fn finish_inline(
         &self,
         round: &mut Round,

@@ -113,7 +113,7 @@ impl<T> Pool<T> {
         job: T,
         class: Class,
         limits: &[ConcurrencyLimit],
-        running_inline: usize,
+        running_inline: impl FnOnce() -> usize,
         now: Instant,
     ) -> (Option<Ticket>, Option<T>) {
         lock(&self.state).queue.submit(job, class, limits, running_inline, now)
@@ -233,7 +233,8 @@ impl<T> Pool<T> {
             }
 
             let is_surplus = state.threads > self.fewest_threads();
-            let has_expired = now - *idle_since.get_or_insert(now) >= IDLE_THREAD_LIFETIME;
+            let has_expired = idle_since.is_some_and(|since| now >= since + IDLE_THREAD_LIFETIME);
+            idle_since.get_or_insert(now);
             if state.is_stopped() || (is_surplus && has_expired && state.free_permits > 0) {
                 state.free_permits = state.free_permits.saturating_sub(1);
                 state.threads -= 1;

@@ -17,7 +17,7 @@ use super::task::Task;
 /// The part of a runtime that any thread can use without a loop's lock. It is made first, so that
 /// the tasks' `Shared` and `Local` can hold it.
 pub(crate) struct Scheduler<T: Task> {
-    pub(super) pool: Pool<Box<QueuedJob<T>>>,
+    pub(super) pool: Pool<QueuedJob<T>>,
     /// One for each loop, as are the mailboxes.
     pub(super) inline_slots: Vec<InlineSlot>,
     pub(super) mailboxes: Vec<Arc<Mailbox<Message<T>>>>,
@@ -72,9 +72,8 @@ impl<T: Task> Scheduler<T> {
     ) -> Option<Ticket> {
         let class = queued.class;
         let (ticket, refused) =
-            self.pool.submit(Box::new(queued), class, limits, self.running_inline(), now);
-        if let Some(refused) = refused {
-            let QueuedJob { job, loop_index, token, .. } = *refused;
+            self.pool.submit(queued, class, limits, || self.running_inline(), now);
+        if let Some(QueuedJob { job, loop_index, token, .. }) = refused {
             self.mailboxes[loop_index].send(Message::Output(token, Box::new(T::refuse(job)), None));
         }
         ticket

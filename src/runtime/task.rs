@@ -93,6 +93,7 @@ impl<T: Task> Turn<'_, T> {
 
     /// Whether a job may run inline after this turn: this turn has none yet, the jobs of its class
     /// are quick and not backed up, and this thread has the role and a permit.
+    #[inline]
     pub fn may_run_inline(&mut self, class: Class) -> bool {
         if self.has_inline_job() || !self.job_times.is_quick(class) {
             return false;
@@ -112,6 +113,7 @@ impl<T: Task> Turn<'_, T> {
     /// # Panics
     ///
     /// Unless [`Self::may_run_inline`] has allowed it.
+    #[inline]
     pub fn run_inline(&mut self, job: T::Job, class: Class) {
         assert!(matches!(self.round.permit, Permit::Held { .. }) && !self.has_inline_job());
         self.round.inline_class = class;

@@ -60,6 +60,7 @@ impl Builtins {
     }
 
     /// Returns `None` if the request is for no built-in route.
+    #[inline]
     pub fn answer(&self, request: &Request, role: ListenerRole, now: Instant) -> Option<Builtin> {
         let path = request.path();
         if let Some((_, probe)) = self.probe_paths.iter().find(|(probe_path, _)| probe_path == path)

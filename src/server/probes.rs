@@ -45,7 +45,7 @@ impl Probes {
             return method_not_allowed("GET, HEAD, OPTIONS");
         }
         let (mut verbose, mut excluded) = (false, Vec::new());
-        for (name, value) in encoded_pairs(request.uri().query().unwrap_or_default().as_bytes()) {
+        for (name, value) in encoded_pairs(request.query_text().unwrap_or_default().as_bytes()) {
             let [name, value] = [name, value].map(|text| decode_field(text).unwrap_or_default());
             match &*name {
                 "watch" if probe == Probe::Readiness && request.method() == Method::GET => {

@@ -141,8 +141,8 @@ impl Call {
     fn run_jobs(&mut self, mut next: Option<Begun<Connection>>) {
         while let Some(Begun { job: (id, mut job), waited, run }) = next {
             let needs_the_loop = match &mut job {
-                Job::Handle { request, endpoint, .. } => {
-                    request.extensions_mut().extend(std::mem::take(&mut self.extensions));
+                Job::Handle { call, endpoint, .. } => {
+                    call.request.extensions_mut().extend(std::mem::take(&mut self.extensions));
                     let limits = self.site.routes().expect("it was routed").limits(*endpoint);
                     self.is_handler_away = limits.timeout.is_some() || limits.upload.is_some();
                     self.is_handler_away

@@ -210,7 +210,7 @@ fn wants_page(request: &Request, path: &str) -> bool {
 /// location is relative too: it can't name another host, and it survives a proxy's own prefix.
 fn add_final_slash(request: &Request) -> Response {
     let name = request.path().rsplit('/').next().unwrap_or_default();
-    let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+    let query = request.query_text().map(|query| format!("?{query}")).unwrap_or_default();
     Response::redirect(&format!("./{name}/{query}")).with_status(StatusCode::TEMPORARY_REDIRECT)
 }
 

@@ -35,7 +35,7 @@ impl Request {
     ///
     /// A 400 that names the parameter at fault.
     pub fn query_as<T: DeserializeOwned>(&self) -> Result<T> {
-        deserialize(self.uri().query().unwrap_or_default().as_bytes(), Field::query("").kind)
+        deserialize(self.query_text().unwrap_or_default().as_bytes(), Field::query("").kind)
     }
 
     /// A URL-encoded or multipart form, as a struct like that of [`query_as`](Self::query_as). Its

@@ -186,7 +186,7 @@ fn a_caller_can_step_a_drain_in_virtual_time() {
         now = again;
         while let Some(at) = requests.next_if(|at| *at <= now) {
             assert!(!server.view.must_stop_accepting());
-            server.view.request_arrived(None, at);
+            server.view.request_arrived(None, at, &mut Default::default());
         }
     }
     assert_eq!((life.state(), now - start), (State::Stopped, Duration::from_secs(12)));

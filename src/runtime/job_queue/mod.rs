@@ -146,8 +146,12 @@ impl<T> JobQueue<T> {
         &self.classes[class.index()]
     }
 
-    /// Makes the queue of a class if it has none yet.
     fn of_mut(&mut self, class: Class) -> &mut ClassQueue<T> {
+        &mut self.classes[class.index()]
+    }
+
+    /// Makes the queue of a class if it has none yet.
+    fn add_class(&mut self, class: Class) {
         while self.classes.len() <= class.index() {
             self.classes.push(ClassQueue {
                 waiting: WaitQueue::default(),
@@ -157,11 +161,10 @@ impl<T> JobQueue<T> {
                 last_turn: 0,
             });
         }
-        &mut self.classes[class.index()]
     }
 
-    /// Queues a job. Every job of a class must come with the same `limits`. `running_inline` jobs are
-    /// running that the queue did not start.
+    /// Queues a job. Every job of a class must come with the same `limits`. `running_inline` counts the
+    /// running jobs that the queue did not start.
     ///
     /// Returns the job's ticket, and the job that is refused, if any. That is the new one, which then
     /// has no ticket, or the newest of the class with the most waiting.
@@ -170,10 +173,11 @@ impl<T> JobQueue<T> {
         job: T,
         class: Class,
         limits: &[ConcurrencyLimit],
-        running_inline: usize,
+        running_inline: impl FnOnce() -> usize,
         now: Instant,
     ) -> (Option<Ticket>, Option<T>) {
-        if self.of_mut(class).limits.len() < limits.len() {
+        self.add_class(class);
+        if self.of(class).limits.len() < limits.len() {
             self.of_mut(class).limits = limits.to_vec();
             let known = self.places_taken.len();
             self.places_taken.resize(limits.iter().fold(known, |len, it| len.max(it.id + 1)), 0);
@@ -209,10 +213,10 @@ impl<T> JobQueue<T> {
     }
 
     /// A job for which there is a worker is as good as running, and does not count.
-    fn is_overfull(&self, running_inline: usize) -> bool {
+    fn is_overfull(&self, running_inline: impl FnOnce() -> usize) -> bool {
         let Some(excess @ 1..) = self.waiting.checked_sub(self.limits.queued) else { return false };
         let could_start = |class| self.room(class).min(self.of(class).waiting.len());
-        let free = self.shares.free().saturating_sub(running_inline);
+        let free = self.shares.free().saturating_sub(running_inline());
         excess > free.min(self.active_new_work().map(could_start).sum())
     }
 
@@ -324,6 +328,7 @@ impl<T> JobQueue<T> {
 
     /// Counts a job that began inline and has turned out to be slow against the share of its class.
     pub fn adopt(&mut self, class: Class, now: Instant) -> RunId {
+        self.add_class(class);
         self.of_mut(class).concurrency.add_overdue_job();
         self.add_running(Running { class, since: now, thread: None, is_overdue: true })
     }

@@ -15,7 +15,7 @@ impl Rig {
     fn submit(&mut self, job: char, limits: &[ConcurrencyLimit]) -> (Option<Ticket>, Option<char>) {
         let route = job.to_ascii_lowercase() as usize - 'a' as usize;
         let class = Class { is_continuation: job.is_uppercase(), ..Class::new(route) };
-        self.queue.submit(job, class, limits, 0, self.now)
+        self.queue.submit(job, class, limits, || 0, self.now)
     }
 
     /// Returns the jobs that are refused.

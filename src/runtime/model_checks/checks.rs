@@ -82,7 +82,9 @@ impl TestPool {
     }
 
     fn submit(&self, job: impl FnOnce() + Send + 'static) {
-        assert!(self.pool.submit(Box::new(job), Class::new(0), &[], 0, Instant::now()).1.is_none());
+        assert!(
+            self.pool.submit(Box::new(job), Class::new(0), &[], || 0, Instant::now()).1.is_none()
+        );
     }
 
     /// The checker fails the test unless every thread ends.

@@ -171,7 +171,7 @@ impl<T: Task> Threadless<T> {
             unreachable!("`take_role` leaves no role vacant")
         };
         self.jobs_begun = number;
-        let (job, receipt) = Runtime::begin_job(*job, id);
+        let (job, receipt) = Runtime::begin_job(job, id);
         Some(Begun { job, waited, run: Run { number, place: Place::Worker(receipt) } })
     }
 
