@@ -69,6 +69,8 @@ pub(super) struct Round {
     pub permit: Permit,
     /// Jobs have been queued, and no worker has been woken for them yet.
     pub has_queued_jobs: bool,
+    /// The round has a single turn, which has made no job yet.
+    pub is_fresh_and_lone: bool,
     /// A task that becomes due during this round waits for the next.
     turns_left: usize,
     /// The latest inline job: its task, its class, its number in the slot, and how many that task had
@@ -100,6 +102,7 @@ impl Round {
             now,
             permit: Permit::NotAskedFor,
             has_queued_jobs: false,
+            is_fresh_and_lone: turns == 1,
             turns_left: turns,
             inline_task: Token(0),
             inline_class: Class::default(),

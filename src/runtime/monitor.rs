@@ -28,13 +28,16 @@ pub(super) fn run<T: Task>(runtime: &Runtime<T>) {
     let mut calm_ticks = 0;
     while !pool.is_stopped() {
         if loops_were_idle {
+            let idle_since = Instant::now();
             pool.monitor_alarm.sleep_unless(|| {
                 let has_changed = |(slot, seen): (&InlineSlot, &u64)| slot.sequence() != *seen;
                 slots.iter().zip(&sequences).any(has_changed)
                     || pool.needs_watching()
                     || pool.is_stopped()
             });
-            calm_ticks = 0;
+            if idle_since.elapsed() > CALM_TICK {
+                calm_ticks = 0;
+            }
         }
         thread::sleep(if calm_ticks < CALM_TICKS { TICK } else { CALM_TICK });
 
@@ -44,11 +47,9 @@ pub(super) fn run<T: Task>(runtime: &Runtime<T>) {
             loops_were_idle &= *seen == before && !InlineSlot::is_running(*seen);
         }
         let has_reassigned = reassign_overdue_loops(runtime, &sequences);
-        let pool_needs_watching = pool.needs_watching();
-        if pool_needs_watching {
-            pool.adapt_limits(ThreadId::is_runnable, Instant::now());
-        }
-        let is_calm = !pool_needs_watching && !has_reassigned;
+        let held_jobs_back =
+            pool.needs_watching() && pool.adapt_limits(ThreadId::is_runnable, Instant::now());
+        let is_calm = !held_jobs_back && !has_reassigned;
         calm_ticks = if is_calm { CALM_TICKS.min(calm_ticks + 1) } else { 0 };
     }
 }

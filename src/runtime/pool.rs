@@ -310,9 +310,12 @@ impl<T> Pool<T> {
     }
 
     /// Adapts each class's limit to what its threads are doing. `is_runnable` makes system calls, so
-    /// it is called with the pool unlocked.
-    pub fn adapt_limits(&self, is_runnable: impl Fn(ThreadId) -> bool, now: Instant) {
-        let requests = lock(&self.state).queue.begin_samples(now);
+    /// it is called with the pool unlocked. Returns whether a limit was holding jobs back.
+    pub fn adapt_limits(&self, is_runnable: impl Fn(ThreadId) -> bool, now: Instant) -> bool {
+        let mut state = lock(&self.state);
+        let held_jobs_back = state.queue.holds_jobs_back();
+        let requests = state.queue.begin_samples(now);
+        drop(state);
         for request in requests {
             // A thread whose state can't be read counts as blocked, which allows the most workers.
             let runnable = request.threads.iter().flatten().filter(|&&id| is_runnable(id)).count();
@@ -320,6 +323,7 @@ impl<T> Pool<T> {
             lock(&self.state).queue.apply_sample(request.class, sample, now);
         }
         self.wake_worker();
+        held_jobs_back
     }
 
     /// `running_inline` jobs are running that the pool did not start.

@@ -95,7 +95,7 @@ impl<T: Task> Turn<'_, T> {
     /// are quick and not backed up, and this thread has the role and a permit.
     #[inline]
     pub fn may_run_inline(&mut self, class: Class) -> bool {
-        if self.has_inline_job() || !self.job_times.is_quick(class) {
+        if self.has_inline_job() || !self.job_times.is_quick(class, self.round.is_fresh_and_lone) {
             return false;
         }
         if self.round.permit == Permit::NotAskedFor {
@@ -117,6 +117,7 @@ impl<T: Task> Turn<'_, T> {
     pub fn run_inline(&mut self, job: T::Job, class: Class) {
         assert!(matches!(self.round.permit, Permit::Held { .. }) && !self.has_inline_job());
         self.round.inline_class = class;
+        self.round.is_fresh_and_lone = false;
         self.inline_job = Some(job);
     }
 
@@ -136,6 +137,7 @@ impl<T: Task> Turn<'_, T> {
         limits: &[ConcurrencyLimit],
     ) -> Option<Ticket> {
         self.round.has_queued_jobs = true;
+        self.round.is_fresh_and_lone = false;
         let queued = QueuedJob { job, class, loop_index: self.loop_index(), token: self.token };
         self.scheduler.submit(queued, limits, self.now())
     }
