@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, io, thread};
 
 use lameduck::{Config, Lifecycle, Report, Result, Router, Server, State, Watchdog};
-use queue::Queue;
+use queue::{Queue, is_interruption};
 use redis::RedisResult;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
@@ -59,7 +59,9 @@ fn consume(queue: &mut Queue, life: &Lifecycle, watchdog: &Watchdog) {
     while life.state() < State::Draining {
         // The beat says that the loop turns, not that Redis answers: no restart would mend Redis.
         watchdog.beat();
-        if let Err(error) = print_batch(queue, life, watchdog) {
+        if let Err(error) = print_batch(queue, life, watchdog)
+            && !is_interruption(&error)
+        {
             log::warn!("Redis failed, and will be tried again: {error}");
             life.sleep(RETRY_PAUSE);
         }

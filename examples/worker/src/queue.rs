@@ -1,11 +1,14 @@
 //! The Redis side: one consumer in a stream's consumer group. Nothing here knows lameduck.
 
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use redis::streams::{
     StreamAutoClaimOptions, StreamAutoClaimReply, StreamId, StreamReadOptions, StreamReadReply,
 };
-use redis::{Client, Commands, Connection, RedisResult};
+use redis::{Client, Commands, Connection, RedisError, RedisResult};
 
 const STREAM: &str = "jobs";
 const GROUP: &str = "printers";
@@ -118,6 +121,13 @@ impl Queue {
         }
         Ok(redis)
     }
+}
+
+/// Whether a signal cut a call short. Linux restarts no read that has a timeout.
+pub fn is_interruption(error: &RedisError) -> bool {
+    let cause = error.source().and_then(|it| it.downcast_ref::<Arc<dyn Error + Send + Sync>>());
+    let cause = cause.and_then(|it| it.downcast_ref::<io::Error>());
+    cause.is_some_and(|it| it.kind() == io::ErrorKind::Interrupted)
 }
 
 /// First what an outage interrupted, then what other consumers left, and then what is new.

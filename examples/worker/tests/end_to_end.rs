@@ -163,6 +163,23 @@ fn an_entry_that_is_no_job_holds_up_nothing() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
+fn a_signal_is_not_taken_for_a_failure_of_redis() {
+    let redis = Redis::start();
+    let mut worker = redis.worker(STALL);
+    for signal in [Signal::USR1, Signal::TERM] {
+        eventually("the worker waits for a job", || {
+            let clients = redis::cmd("INFO").arg("clients").query(&mut redis.connect().unwrap());
+            clients.is_ok_and(|it: String| it.contains("blocked_clients:1"))
+        });
+        worker.signal(signal);
+    }
+    assert!(worker.wait().success());
+    worker.await_log("gave 0 jobs back");
+    assert!(!worker.log().contains("Redis failed"), "{}", worker.log());
+}
+
+#[test]
 fn with_no_redis_it_starts_keeps_its_own_signals_and_stops_cleanly() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("redis://{}", silent.local_addr().unwrap());
