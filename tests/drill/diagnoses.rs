@@ -52,6 +52,7 @@ fn outliving_the_grace_is_named() {
     node("never-exits", &[&SLOW[..], &["--grace", "1s"]].concat())
         .exits(1)
         .says(&["after SIGKILL: finish within the grace"])
+        .says(&["killed at the end of the grace period"])
         .says(&["warning: a replica was still running"]);
 }
 

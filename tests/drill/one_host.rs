@@ -106,6 +106,7 @@ fn a_reload_that_replaces_nothing_is_a_warning() {
 fn a_restart_that_falls_in_a_gap_of_the_load_is_a_warning() {
     host("restart", "0", &["--gaps=10m"])
         .exits(0)
+        .says(&["No request failed, but only by chance."])
         .says(&["warning: the port was closed", "by chance"])
         .says(&["warning: no request was sent", "--gaps"]);
 }

@@ -1,7 +1,7 @@
 //! What a drill's result means, in the words that open both the terminal's text and the report.
 
 use super::summary::{Summary, Verdict};
-use super::warnings::short_answers;
+use super::warnings::{lucky_restart, short_answers};
 use crate::record::{Run, counted};
 
 #[derive(Debug)]
@@ -18,19 +18,30 @@ pub struct Conclusion {
 
 impl Conclusion {
     pub fn of(summary: &Summary) -> Self {
-        let is_doubtful = summary.runs().any(|run| short_answers(run).is_some());
+        let doubt = doubt(summary);
+        let is_good = summary.verdict() == Verdict::Passed && doubt.is_none();
         let (headline, next_step) = match summary.verdict() {
             Verdict::Inconclusive => inconclusive(summary),
             Verdict::Failed => failed(summary),
-            Verdict::Passed if is_doubtful => (
-                "No request failed, but answers may have been cut short.".into(),
-                "Run the drill again with --expect-body, as the warning says.".into(),
-            ),
-            Verdict::Passed => passed(summary),
+            Verdict::Passed => doubt.unwrap_or_else(|| passed(summary)),
         };
-        let is_good = summary.verdict() == Verdict::Passed && !is_doubtful;
         Self { headline, next_step, is_good, eviction: eviction(summary) }
     }
+}
+
+/// Why a run with no failure may still have proved nothing.
+fn doubt(summary: &Summary) -> Option<(String, String)> {
+    let (doubt, remedy) = if summary.runs().any(|run| short_answers(run).is_some()) {
+        ("answers may have been cut short", "--expect-body")
+    } else if summary.runs().any(|run| lucky_restart(run).is_some()) {
+        ("only by chance", "a higher --rate")
+    } else {
+        return None;
+    };
+    Some((
+        format!("No request failed, but {doubt}."),
+        format!("Run the drill again with {remedy}, as the warning says."),
+    ))
 }
 
 fn inconclusive(summary: &Summary) -> (String, String) {
@@ -90,9 +101,10 @@ fn passed(summary: &Summary) -> (String, String) {
     } else {
         "Read the warnings, which name what could still go wrong."
     };
+    let scope = if summary.runs().any(Run::is_eviction) { " outside evict" } else { "" };
     (
         format!("{} lost nothing.", deploys(summary)),
-        format!("All {sent} requests were answered. {next_step}"),
+        format!("All {sent} requests{scope} were answered. {next_step}"),
     )
 }
 

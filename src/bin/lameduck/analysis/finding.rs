@@ -70,7 +70,7 @@ impl Finding {
 
     fn symptom(&self) -> String {
         let symptom = match (self.fault, self.cause) {
-            (Fault::Status(status), _) => return format!("answered {status}"),
+            (Fault::Status(status), _) => return format!("answered {status},"),
             (Fault::Refused, _) => "refused connections",
             (Fault::Unreachable, _) => "could not be reached",
             (Fault::Reset, Cause::CutKeptAlive) | (_, Cause::KeptConnectionsOpen) => {

@@ -230,8 +230,14 @@ impl Outcome<'_> {
         });
         parts.extend((self.unjudged() > 0).then(|| format!("{} not judged", self.unjudged())));
         let slowest = self.run.timelines.iter().filter_map(Timeline::time_to_leave).max();
-        let who = if self.run.is_on_one_host() { "stopped" } else { "replicas left" };
-        parts.extend(slowest.map(|time| format!("{who} within {}", format_duration(time))));
+        let ending = if self.run.timelines.iter().any(|it| it.has(Event::GraceExpired)) {
+            "killed at the end of the grace period, after"
+        } else if self.run.is_on_one_host() {
+            "stopped within"
+        } else {
+            "replicas left within"
+        };
+        parts.extend(slowest.map(|time| format!("{ending} {}", format_duration(time))));
         parts.extend(self.run.verified.map(|verified| match verified {
             true => "verified".into(),
             false => "--verify failed".into(),

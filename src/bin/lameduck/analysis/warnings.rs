@@ -182,7 +182,7 @@ fn stall(run: &Run) -> Option<String> {
 }
 
 /// A restart always closes the port, but may do so between two requests.
-fn lucky_restart(run: &Run) -> Option<String> {
+pub(super) fn lucky_restart(run: &Run) -> Option<String> {
     let was_refused = run.samples.iter().any(|sample| sample.outcome == Err(Fault::Refused));
     (run.scenario == Some(Scenario::Restart) && !run.stopped_early && !was_refused).then(|| {
         "the port was closed during the restart, and by chance no connection came in that time: \
