@@ -236,3 +236,24 @@ impl ControlFields {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A plain target skips the parser of `Uri`, and gets its `Uri` only when a handler asks.
+    #[test]
+    fn every_target_that_is_accepted_has_a_uri_that_agrees_with_it() {
+        let characters = (0..=0x100).filter_map(char::from_u32);
+        let texts =
+            characters.flat_map(|it| [format!("/{it}"), format!("/a{it}b"), format!("/?{it}")]);
+        let longest = [LONGEST_URI, LONGEST_URI + 1].map(|length| "/".repeat(length));
+        for text in texts.chain(longest) {
+            let mut target = Target::default();
+            if read_target(&Method::GET, &text, &mut target).is_ok() {
+                let uri = target.uri();
+                assert_eq!((uri.path(), uri.query()), (target.path(), target.query()));
+            }
+        }
+    }
+}

@@ -38,14 +38,16 @@ pub(super) fn outlook(plan: &Plan, rule: &Rule<'_>, now: Instant) -> String {
     } else if !plan.waits_for_balancers() {
         return "not waiting for load balancers".into();
     }
-    let floor = format!("serving for {:?} more", rule.timing.min);
     let checkers = Vec::from_iter(rule.untold(now).map(checker));
-    if !rule.waits_for_traffic() {
-        floor
-    } else if checkers.is_empty() {
-        format!("{floor}, then until requests stop")
-    } else {
-        format!("{floor}, then until requests stop and these are told: {}", list(&checkers))
+    let until = match checkers.is_empty() {
+        true => "until requests stop".into(),
+        false => format!("until requests stop and these are told: {}", list(&checkers)),
+    };
+    match (rule.timing.min, rule.waits_for_traffic()) {
+        (Duration::ZERO, false) => "not waiting for load balancers".into(),
+        (Duration::ZERO, true) => format!("serving {until}"),
+        (floor, false) => format!("serving for {floor:?} more"),
+        (floor, true) => format!("serving for {floor:?} more, then {until}"),
     }
 }
 

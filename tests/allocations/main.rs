@@ -17,7 +17,7 @@ const BODY: &str = "Hello, World!";
 const BATCH: usize = 50;
 
 #[test]
-fn a_keep_alive_get_allocates_at_most_once() {
+fn a_keep_alive_get_allocates_nothing_for_itself() {
     assert!(allocations(|| drop(black_box(Box::new(0)))) > 0, "the allocator does not count");
 
     let routes = Router::new().get("/", |_| Ok(Response::text(BODY))).get("/users/{id}", |req| {
@@ -28,7 +28,7 @@ fn a_keep_alive_get_allocates_at_most_once() {
     let client = Client::connect(app.addr);
     let counts = ["/", "/users/42"].map(|path| per_request(client.stream(), path));
     println!("allocations without and with a parameter: {counts:?}");
-    assert!(counts.iter().all(|&count| count <= 1.0), "too many allocations: {counts:?}");
+    assert!(counts[0] == 0.0 && counts[1] <= 1.0, "too many allocations: {counts:?}");
 }
 
 /// The mean of the best batch. The first batch fills buffers, and on a busy machine a handler can

@@ -10,6 +10,36 @@ use crate::serve;
 use support::{App, Client, PATIENCE, config, eventually, get};
 
 #[test]
+fn a_request_carries_nothing_over_from_another_clients() {
+    let routes = Router::new()
+        .post("/first/{name}", |req| {
+            req.extensions_mut().insert("private");
+            req.headers_mut().insert("x-added", "private".parse()?);
+            Ok(Response::text(format!("{} {}", req.id(), req.uri())))
+        })
+        .get("/", |req| {
+            let names = Vec::from_iter(req.headers().keys());
+            let (is_bare, body) = (req.extensions().is_empty(), req.bytes()?.len());
+            let seen = format!("{} {names:?} {is_bare} {body}", req.uri());
+            Response::text(seen).with_header("x-id", req.id())
+        });
+    let app = App::start(config().loops(1), routes);
+    let (mut first, mut second) = (Client::connect(app.addr), Client::connect(app.addr));
+    for _ in 0..20 {
+        first
+            .send(
+                "POST /first/a?b=c HTTP/1.1\r\nHost: a\r\nCookie: d\r\nContent-Length: 1\r\n\r\ne",
+            )
+            .unwrap();
+        let earlier = first.reply().unwrap();
+        second.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+        let later = second.reply().unwrap();
+        assert_eq!(later.text(), r#"/ ["host"] true 0"#);
+        assert!(!earlier.text().contains(later.header("x-id").unwrap()));
+    }
+}
+
+#[test]
 fn a_running_handler_sees_the_deadline_of_a_drain_that_begins_later() {
     let (seen, sights) = mpsc::channel();
     let routes = Router::new().get("/", move |req| {
