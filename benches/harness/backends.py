@@ -4,7 +4,6 @@ import atexit
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from .client import HELLO, HOST, Exchange
 from .model import Failure
-from .process import LOG, START_TIMEOUT
+from .process import LOG, START_TIMEOUT, free_ports
 from .programs import require
 
 REDIS = Exchange("/redis", HELLO.expected)
@@ -32,7 +31,7 @@ POSTGRES_USER = "nobody" if os.geteuid() == 0 else None
 @contextmanager
 def redis() -> Iterator[Mapping[str, str]]:
     """Yields the variable that names the server."""
-    port = _free_port()
+    port = str(free_ports()[0])
     server = [require("redis-server", "redis-server"), "--bind", HOST, "--port", port, "--save", ""]
     store = [
         require("redis-cli", "redis-server"),
@@ -49,7 +48,7 @@ def redis() -> Iterator[Mapping[str, str]]:
 @contextmanager
 def postgres() -> Iterator[Mapping[str, str]]:
     """Yields the variable that names the server."""
-    port = _free_port()
+    port = str(free_ports()[0])
     server = [_postgres_program("postgres"), "-D", _cluster(), "-h", HOST, "-p", port, "-k", ""]
     is_ready = [_postgres_program("pg_isready"), "-h", HOST, "-p", port]
     with _running(server, is_ready, POSTGRES_USER):
@@ -99,8 +98,3 @@ def _postgres_program(name: str) -> str:
     """Debian keeps them off the PATH."""
     found = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
     return str(found[-1]) if found else require(name, "postgresql")
-
-
-def _free_port() -> str:
-    with socket.create_server((HOST, 0)) as listener:
-        return str(listener.getsockname()[1])

@@ -81,7 +81,7 @@ def prepare() -> None:
 @contextmanager
 def start(server: Server) -> Iterator[Running]:
     """Yields once the server answers. Its output goes to `LOG`."""
-    port, admin_port = _free_ports()
+    port, admin_port = free_ports()
     addr = f"{HOST}:{port}"
     env = {**os.environ, **server.env, "LAMEDUCK_ADDR": addr, "PEER_ADDR": addr}
     if server.has_admin:
@@ -146,7 +146,7 @@ def _check_metrics_are_on(admin_port: int) -> None:
             raise Failure(f"metrics are not on: /metrics answered {status}")
 
 
-def _free_ports() -> tuple[int, int]:
+def free_ports() -> tuple[int, int]:
     with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
         return first.getsockname()[1], second.getsockname()[1]
 
