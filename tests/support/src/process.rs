@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::sync::{Arc, Condvar, Mutex, Once, OnceLock};
 use std::{env, thread};
 
 pub use rustix::process::Signal;
@@ -75,12 +75,22 @@ struct Log {
     ended: bool,
 }
 
+/// Under `nohup`, children would inherit an ignored SIGHUP. One that is handled goes back to its
+/// default in them.
+fn stop_ignoring_hangups() {
+    static HANDLE: Once = Once::new();
+    HANDLE.call_once(|| {
+        signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::default()).unwrap();
+    });
+}
+
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         Self::spawn_with_stdin(command, Stdio::null())
     }
 
     pub fn spawn_with_stdin(command: &mut Command, stdin: impl Into<Stdio>) -> Self {
+        stop_ignoring_hangups();
         let spawned = command.stdin(stdin).stderr(Stdio::piped()).spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let stderr = BufReader::new(child.stderr.take().unwrap());
