@@ -170,6 +170,8 @@ CONNECTIONS = (
         f"Probes, with every worker blocked and {WAITING} requests waiting",
         probes_while_blocked,
         (LAMEDUCK,),
+        # A number that is set leaves no reserve, so one route can block every worker.
+        {"LAMEDUCK_WORKERS": str(WORKERS)},
     ),
     Workload(
         "idle", "10,000 idle connections, each used once", Idle(10_000), (LAMEDUCK, *HOLD_10_000)
