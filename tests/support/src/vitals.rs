@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::time::Instant;
 
-use crate::{Process, eventually};
+use crate::{PATIENCE, Process, eventually};
 
 impl Process {
     /// Its resident memory, in bytes.
@@ -44,13 +45,29 @@ impl Process {
 /// Waits until the server at `addr` has accepted every connection and read every byte.
 #[track_caller]
 pub fn await_all_read(addr: SocketAddr) {
-    let port = format!(":{:04X}", addr.port());
-    let is_unread = |socket: &str| match *socket.split_whitespace().take(5).collect::<Vec<_>>() {
+    let deadline = Instant::now() + PATIENCE;
+    eventually("the server reads all that was sent", || {
+        let table = fs::read_to_string("/proc/net/tcp").unwrap();
+        let unread = sockets_with_unread_bytes(&table, addr.port());
+        assert!(unread.is_empty() || Instant::now() < deadline, "never read: {unread:#?}");
+        unread.is_empty()
+    });
+}
+
+/// The rows of `/proc/net/tcp` that hold bytes for the server on `port`.
+fn sockets_with_unread_bytes(table: &str, port: u16) -> Vec<&str> {
+    const ESTABLISHED: &str = "01";
+    const SYN_SENT: &str = "02";
+    let port = format!(":{port:04X}");
+    let is_unread = |row: &&str| match *row.split_whitespace().take(5).collect::<Vec<_>>() {
         [_, local, _, _, queues] if local.ends_with(&port) => !queues.ends_with(":00000000"),
-        [_, _, remote, _, queues] if remote.ends_with(&port) => !queues.starts_with("00000000:"),
+        [_, local, remote, state, queues] if remote.ends_with(&port) => {
+            // A closed socket can outlive its peer by minutes, and that peer's port may now be ours.
+            let has_peer = || table.contains(&format!("{remote} {local}"));
+            !queues.starts_with("00000000:")
+                && (matches!(state, ESTABLISHED | SYN_SENT) || has_peer())
+        }
         _ => false,
     };
-    eventually("the server reads all that was sent", || {
-        !fs::read_to_string("/proc/net/tcp").unwrap().lines().any(is_unread)
-    });
+    table.lines().filter(is_unread).collect()
 }
