@@ -19,7 +19,10 @@ trap 'rm -rf "$folder"' EXIT
 ip link set lo up
 
 await() {
-  for _ in {1..300}; do "$@" &>/dev/null && return || sleep 0.1; done
+  for _ in {1..300}; do
+    if "$@" &>/dev/null; then return; fi
+    sleep 0.1
+  done
   echo "never succeeded: $*" >&2
   exit 2
 }
@@ -35,9 +38,12 @@ drill() {
 }
 
 # start_nginx NAME DIRECTIVES
+# It gets a temporary folder of its own, because another user may own the system's.
 start_nginx() {
+  local paths
+  paths=$(printf '%s_temp_path nginx-temp; ' client_body fastcgi proxy scgi uwsgi)
   echo "daemon off; user root; pid $1.pid; error_log $1.log; events { worker_connections 4096; }
-    http { access_log off; keepalive_requests 1000000; $2 }" >"$folder/$1.conf"
+    http { access_log off; keepalive_requests 1000000; $paths $2 }" >"$folder/$1.conf"
   nginx -p "$folder" -c "$1.conf" -e stderr &
 }
 
