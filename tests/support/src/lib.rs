@@ -33,9 +33,15 @@ pub const fn ms(millis: u64) -> Duration {
 /// Waits for a condition that no event announces.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually_ok(|| if holds() { Ok(()) } else { Err(format!("never happened: {what}")) });
+}
+
+/// Waits until `check` succeeds. If it never does, its last error is the test's failure.
+#[track_caller]
+fn eventually_ok(mut check: impl FnMut() -> Result<(), String>) {
     let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "never happened: {what}");
+    while let Err(why) = check() {
+        assert!(Instant::now() < deadline, "{why}");
         thread::sleep(ms(2));
     }
 }

@@ -2,9 +2,8 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::time::Instant;
 
-use crate::{PATIENCE, Process, eventually};
+use crate::{Process, eventually_ok};
 
 impl Process {
     /// Its resident memory, in bytes.
@@ -45,12 +44,10 @@ impl Process {
 /// Waits until the server at `addr` has accepted every connection and read every byte.
 #[track_caller]
 pub fn await_all_read(addr: SocketAddr) {
-    let deadline = Instant::now() + PATIENCE;
-    eventually("the server reads all that was sent", || {
+    eventually_ok(|| {
         let table = fs::read_to_string("/proc/net/tcp").unwrap();
         let unread = sockets_with_unread_bytes(&table, addr.port());
-        assert!(unread.is_empty() || Instant::now() < deadline, "never read: {unread:#?}");
-        unread.is_empty()
+        if unread.is_empty() { Ok(()) } else { Err(format!("the server never read: {unread:#?}")) }
     });
 }
 
