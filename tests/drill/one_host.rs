@@ -85,6 +85,7 @@ fn a_round_trip_shows_requests_that_cross_a_close() {
         ["--scenario=reload", "--round-trip=200ms", "--connections=6", "--rate=120", "--body=a"];
     let folder = tempfile::TempDir::new().unwrap();
     let script = r#"echo "daemon off; pid pid; error_log stderr; events {} http { access_log off;
+        $(printf '%s_temp_path temp; ' client_body fastcgi proxy scgi uwsgi)
         server { listen 127.0.0.1:$PORT; return 200; } }" >"$0/conf"; exec nginx -p "$0" -c conf"#;
     drill(&options, &["sh", "-c", script, folder.path().to_str().unwrap()])
         .exits(1)
